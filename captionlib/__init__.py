@@ -1,0 +1,33 @@
+"""An image-captioning library, written as a course in notebooks.
+
+Names are imported on first use, so that scoring and the command line's help never wait for torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+__all__ = ["Captioner", "CaptionlibError", "load_dataset", "score", "train"]
+
+if TYPE_CHECKING:
+    from .captioners.captioner import Captioner
+    from .core.errors import CaptionlibError
+    from .data.load import load_dataset
+    from .metrics.scoring import score
+    from .training.train import train
+else:
+    _HOMES = {
+        "Captioner": "captioners.captioner",
+        "CaptionlibError": "core.errors",
+        "load_dataset": "data.load",
+        "score": "metrics.scoring",
+        "train": "training.train",
+    }
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'captionlib' has no attribute {name!r}")
+        return getattr(import_module(f".{_HOMES[name]}", __name__), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
