@@ -99,8 +99,9 @@ def _read_header(file: IO[bytes]) -> Image.Image:
     if start[4:8] == b"ftyp" and start[8:12] not in (b"avif", b"avis"):
         from pillow_heif import HeifImageFile
 
+        heic_reader: _Reader = HeifImageFile
         with suppress(SyntaxError):
-            return HeifImageFile(file, "")
+            return heic_reader(file, "")
         file.seek(0)
     for reader, accepts in _pillow_readers():
         if accepts is not None and accepts(start) is True:

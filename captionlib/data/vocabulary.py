@@ -29,9 +29,9 @@ _LINK = (
     rf"|(?!{_POSSESSIVE})'"  # o'clock, l'eau
     r"|(?<=\d)[.,:](?=\d)"  # 3.5, 1,000, 10:30
 )
-_INITIALS = rf"(?:[a-z]\.){{2,}}(?!{_LETTER})"  # u.s.
+_INITIALS = rf"(?:[a-z]\.){{2,9}}+(?!{_LETTER})"  # u.s.; bounded, or a long "a.a.a" takes ages
 _WORD = regex.compile(
-    rf"{_INITIALS}|{_RUN}(?:(?:{_LINK}){_RUN})*|{_POSSESSIVE}|{_UNSPACED}\p{{M}}*", regex.V1
+    rf"{_INITIALS}|{_RUN}(?:(?:{_LINK}){_RUN})*+|{_POSSESSIVE}|{_UNSPACED}\p{{M}}*", regex.V1
 )
 
 
