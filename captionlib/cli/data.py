@@ -65,9 +65,9 @@ _without_photos = click.option(
 def check(data: str, as_json: bool, without_photos: bool, **options: Any) -> None:
     """Report on a dataset before training on it.
 
-    DATA is a dataset folder or a caption file. The report has counts by split, caption lengths, the vocabulary and
-    its coverage, broken rows, missing and damaged photos, and photos that leak between splits. The command fails
-    only if nothing is usable.
+    DATA is a dataset folder or a caption file. The report has counts by split, caption lengths, the
+    vocabulary and its coverage, broken rows, missing and damaged photos, and photos that leak between
+    splits. The command fails only if nothing is usable.
 
     \b
     Examples:

@@ -10,7 +10,7 @@ import hashlib
 import html
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -18,7 +18,7 @@ from statistics import fmean, median
 from typing import Any
 
 from ..core.errors import CaptionlibError, progress
-from .dataset import Dataset, Example, Problem
+from .dataset import SPLITS, Dataset, Example, Problem
 from .images import load_image
 from .listing import describe_problems, quoted
 from .load import announce_problems
@@ -104,7 +104,7 @@ class Report:
             "Caption lengths: {min} to {max} words; median {median:g}, mean {mean:.1f}.".format(
                 **self.lengths
             ),
-            f"Vocabulary: {len(self.words):,} words; the commonest are {', '.join(self.words[:8]) or 'none'}.",
+            f"Vocabulary: {len(self.words):,} words; the commonest are {', '.join(self.words[:8])}.",
             *data.notes,
             "",
             f"Problems: {len(data.problems):,}",
@@ -116,6 +116,15 @@ class Report:
         return f"<pre>{html.escape(repr(self))}</pre>"
 
 
+def _remarks(dataset: Dataset, lengths: Sequence[int], max_words: int) -> Iterator[str]:
+    if "train" not in dataset.splits:
+        yield "There is no training split, so the vocabulary is that of all the captions."
+    if wordless := lengths.count(0):
+        yield f"Captions with no words: {wordless:,}."
+    if long := sum(length > max_words for length in lengths):
+        yield f"Captions that training cuts at {max_words} words: {long:,}."
+
+
 def check(dataset: Dataset, vocabulary: VocabularyConfig | None = None, *, photos: bool = True) -> Report:
     """Count a dataset, measure its captions and, with `photos`, decode every photo and look for leaks."""
     config = vocabulary or VocabularyConfig()
@@ -125,20 +134,11 @@ def check(dataset: Dataset, vocabulary: VocabularyConfig | None = None, *, photo
     lengths = [len(split_words(caption)) for caption in dataset.captions]
     if not any(lengths):
         raise CaptionlibError(f"{dataset.name or 'The dataset'} has no caption with a word in it.")
-    by_split = {
-        split: [text for e in dataset if e.split == split for text in e.captions] for split in dataset.splits
-    }
-    built = Vocabulary.build(by_split.get("train", dataset.captions), config)
-    remarks = {
-        "There is no training split, so the vocabulary is that of all the captions.": "train" not in by_split,
-        f"Captions with no words: {lengths.count(0):,}.": 0 in lengths,
-        f"Captions that training cuts at {config.max_words} words: {sum(n > config.max_words for n in lengths):,}.": (
-            max(lengths) > config.max_words
-        ),
-    }
+    captions = {split: dataset.split(split).captions for split in dataset.splits if split in SPLITS}
+    built = Vocabulary.build(captions.get("train", dataset.captions), config)
     return Report(
-        replace(dataset, notes=(*dataset.notes, *filter(remarks.get, remarks))),
+        replace(dataset, notes=(*dataset.notes, *_remarks(dataset, lengths, config.max_words))),
         {"min": min(lengths), "median": median(lengths), "mean": fmean(lengths), "max": max(lengths)},
         built.words[len(SPECIAL_WORDS) :],
-        {split: built.coverage(captions) for split, captions in by_split.items()},
+        {split: built.coverage(captions.get(split, dataset.captions)) for split in dataset.splits},
     )

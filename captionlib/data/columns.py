@@ -15,6 +15,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any, NamedTuple
 
 from ..core.errors import CaptionlibError, suggest
@@ -27,7 +28,7 @@ def cell_text(cell: object) -> str:
     """A cell as text; empty if it is missing, or no plain value."""
     if isinstance(cell, float):
         return "" if cell != cell else str(int(cell) if cell.is_integer() else cell)
-    return str(cell).strip() if isinstance(cell, str | int | os.PathLike) else ""
+    return str(cell).strip() if isinstance(cell, str | int | Integral | os.PathLike) else ""
 
 
 def _written_list(text: str) -> list[str] | None:
@@ -53,7 +54,9 @@ def cell_captions(cell: Any) -> list[str]:
         return [caption for item in cell for caption in cell_captions(item)]
     if isinstance(cell, Mapping):
         key = next((key for key in ("raw", "caption", "text", "sentence") if key in cell), None)
-        return cell_captions(cell[key]) if key else [" ".join(cell_captions(cell.get("tokens")))]
+        if key is None and "tokens" in cell:
+            return [" ".join(cell_captions(cell["tokens"]))]
+        return cell_captions(cell.get(key, ()))
     return cell_captions(cell.tolist()) if hasattr(cell, "tolist") else [cell_text(cell)]
 
 # %% ../../nbs/01_data/08_columns.ipynb #959d5df6
@@ -185,7 +188,8 @@ def _image_column(columns: Sequence[_Column], options: ReadOptions, source: str)
             "If one does, head it 'image' or name it with --image-column."
         )
     if any(_last_names(column) != _last_names(found[0]) for column in found):
-        kind = CaptionlibError if files else NotCaptionsError
+        could_be_captions = files and any(column.has_words for column in columns)
+        kind = CaptionlibError if could_be_captions else NotCaptionsError
         raise kind(
             f"{source}: the images could be in any of {_listed(found)}. "
             "Head just one column 'image', or name it with --image-column."
@@ -245,6 +249,7 @@ class Columns(NamedTuple):
     captions: list[int]
     split: int | None
     folder: int | None
+    has_file_names: bool
 
 
 def find_columns(
@@ -277,4 +282,5 @@ def find_columns(
         [column.index for column in captions],
         split.index if split else None,
         folders[0].index if use_folder else None,
+        image.mostly(names_image),
     )

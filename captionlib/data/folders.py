@@ -89,12 +89,16 @@ def _preferences(photos: Photos) -> list[Callable[[Listing], bool]]:
     def sample(listing: Listing) -> list[Entry]:
         return listing.entries[:: len(listing.entries) // 200 + 1]
 
+    def is_published(listing: Listing) -> bool:
+        has_coco_ids = any(isinstance(entry.id, int) for entry in sample(listing))
+        return has_coco_ids or Path(listing.file).name.startswith("dataset_flickr")
+
     return [
         lambda listing: any(map(photos.find, listing.entries)),
         lambda listing: any(names_image(entry.name) or is_id(entry.name) for entry in sample(listing)),
         lambda listing: any(is_sentence(caption) for entry in sample(listing) for caption in entry.captions),
         lambda listing: not re.search("lemma|prediction", Path(listing.file).name.lower()),
-        lambda listing: listing.format == "Karpathy",
+        lambda listing: listing.format == "Karpathy" and is_published(listing),
     ]
 
 
@@ -157,6 +161,8 @@ def _record_choice(chosen: Sequence[Listing], listings: Sequence[Listing]) -> No
     if passed_over:
         first.notes.append(f"Passed over {', '.join(passed_over[:8])}. To choose, pass --caption-files.")
     splits = {split_of_file(Path(file)) for file in files}
+    if first.format == "COCO" and splits == {"train", "val"}:
+        first.notes.append("COCO papers report on Karpathy's split. To use it, add dataset_coco.json here.")
     for file in passed_over:
         if None not in splits and split_of_file(Path(file)) not in {None, *splits}:
             first.problems.append(
@@ -184,8 +190,8 @@ def read_folder(folder: Path, files: Sequence[Path], photos: Photos, options: Re
     elif not chosen:
         reasons = "".join(f"\n  {error}" for error in list(errors.values())[:5])
         raise CaptionlibError(
-            f"Found no captions in {folder / pattern}. Captions can be a table with an image and a caption in "
-            f"each row, a JSON file, or a .txt beside each photo.{reasons}"
+            f"Found no captions in {folder / (options.caption_files or '')}. They can be a table with an "
+            f"image and a caption in each row, a JSON file, or a .txt beside each photo.{reasons}"
         )
     elif sidecars:
         unread = f"{len(sidecars):,} text files beside the photos were not read"

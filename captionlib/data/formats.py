@@ -17,7 +17,7 @@ from .tables import read_table, read_workbook
 from .text import decode
 
 # %% ../../nbs/01_data/11_formats.ipynb #d6945ba5
-_JSON_START = re.compile(r"""\s*(\{\s*["'}/]|\[\s*[\[\]{"/]|[\[{]\s*$)""")
+_JSON_START = re.compile(r"""\s*+((//|```).*+\s*+)*+(\{\s*["'}/]|\[\s*[\[\]{"/]|[\[{]\s*$)""")
 _JSON_LINES = re.compile(r"^\{.*\}[ \t]*\n\s*\{", re.MULTILINE)
 _OTHER_FORMATS = {
     b"\xd0\xcf\x11\xe0": "an old (.xls) or password-protected workbook. Save it as .xlsx or CSV",

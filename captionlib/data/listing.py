@@ -6,7 +6,8 @@
 __all__ = ['MAX_CAPTION_LENGTH', 'MAX_NAME_LENGTH', 'Entry', 'quoted', 'Listing', 'describe_problems', 'ReadOptions',
            'read_options', 'NotCaptionsError']
 
-# %% ../../nbs/01_data/05_listing.ipynb #bb92cbab
+# %% ../../nbs/01_data/05_listing.ipynb #91fd2437
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
@@ -79,6 +80,7 @@ class Listing:
             self.report("broken-row", f"{quoted(entry.name)} has characters that are not text.", entry.line)
         else:
             entry.file = self.file
+            entry.captions = [unicodedata.normalize("NFC", caption) for caption in entry.captions]
             self.entries.append(entry)
 
     def extend(self, other: "Listing") -> None:
@@ -96,15 +98,14 @@ def describe_problems(problems: Sequence[Problem], examples: int = 3) -> str:
         lines.append(f"{kind}: {count:,}")
         for problem in [problem for problem in problems if problem.kind == kind][:examples]:
             place = problem.file + (f", line {problem.line}" if problem.line else "")
-            lines.append(
-                f"  {place}: {problem.message}" if place not in problem.message else f"  {problem.message}"
-            )
+            prefix = "" if place in problem.message else f"{place}: "
+            lines.append(f"  {prefix}{problem.message}")
     return "\n".join(lines)
 
 # %% ../../nbs/01_data/05_listing.ipynb #00161735
 @dataclass(frozen=True)
 class ReadOptions:
-    """What settles an ambiguous source. A column is given by its heading, or by its position counted from 1."""
+    """What settles an ambiguous source. A column is given by its heading, or its position from 1."""
 
     encoding: str | None = None
     delimiter: str | None = None

@@ -8,6 +8,7 @@ __all__ = ['UNSPLIT', 'announce_problems', 'load_dataset', 'load_references']
 # %% ../../nbs/01_data/16_load.ipynb #16c856f4
 import os
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -27,7 +28,7 @@ from .records import read_value
 from .splits import join_listings, split_by_folders
 
 # %% ../../nbs/01_data/16_load.ipynb #195164e2
-_CAPTIONS_ONLY = re.compile(r"(?i)(.*[_ -])?(annotations?|text|captions?|caption_datasets|labels|metadata)")
+_CAPTIONS_ONLY = re.compile(r"(?i)annotations?|(flickr.*)?text|captions?|caption_datasets|labels|metadata")
 
 
 def _existing(path: str | os.PathLike[str], what: str) -> Path:
@@ -85,10 +86,16 @@ def _name_by_path(listing: Listing, photos: Photos | None, need_photos: bool) ->
     entries = listing.entries
     paths, problems = locate(entries, photos) if photos else ([None] * len(entries), [])
     for entry, path in zip(entries, paths, strict=True):
-        entry.name = path or written_path(entry)
+        entry.name = path or unicodedata.normalize("NFC", written_path(entry))
     if need_photos:
         listing.problems += problems
         listing.entries = [entry for entry, path in zip(entries, paths, strict=True) if path]
+    unseen = {entry.name for entry, path in zip(entries, paths, strict=True) if not path}
+    if not need_photos and len(set(map(str.casefold, unseen))) < len(unseen):
+        listing.guesses.append(
+            f"{listing.source} has names that differ only in case. With no photos to go by, they were taken "
+            "for different images. If they are not, spell them alike."
+        )
     return short_ids({entry.name for entry in entries})
 
 
@@ -113,9 +120,8 @@ def _split_of(image_id: ImageId, entries: Sequence[Entry]) -> str | Problem:
     splits = {split_name(entry.split) for entry in entries if entry.split}
     if None in splits:
         entry = next(entry for entry in entries if entry.split and not split_name(entry.split))
-        return entry.problem(
-            "unknown-split", f"{quoted(entry.split)} is not train, val or test. Rename it, or pass --resplit."
-        )
+        remedy = "Rename it, or pass --resplit."
+        return entry.problem("unknown-split", f"{quoted(entry.split)} is not train, val or test. {remedy}")
     if len(splits) > 1:
         both = " and ".join(sorted(map(str, splits)))
         return entries[-1].problem(
@@ -155,18 +161,15 @@ def _note_uncaptioned(listing: Listing, photos: Photos) -> None:
 def _nothing_usable(name: str, listing: Listing) -> CaptionlibError:
     lacks_photos = any(problem.kind == "missing-image" for problem in listing.problems)
     remedy = " Say where the photos are with --images." if lacks_photos else ""
-    return CaptionlibError(
-        f"{name} has no usable image with a caption.{remedy}\n{describe_problems(listing.problems)}".strip()
-    )
+    details = describe_problems(listing.problems)
+    return CaptionlibError(f"{name} has no usable image with a caption.{remedy}\n{details}".strip())
 
 
 def announce_problems(name: str, problems: Sequence[Problem]) -> None:
     """Warn, in one line, of what was left out of a dataset or repaired."""
     if problems:
         counts = ", ".join(f"{count:,} {kind}" for kind, count in Counter(p.kind for p in problems).items())
-        warn(
-            f"{name or 'The data'}: left out or repaired {counts}. `captionlib check`, or .problems, says where."
-        )
+        warn(f"{name or 'The data'}: left out or repaired {counts}. For details, run `captionlib check`.")
 
 
 def _assemble(
@@ -214,10 +217,8 @@ def load_dataset(
         dataset = _assemble(source, images, read_options(**options), need_photos=need_photos, resplit=resplit)
     if not resplit and UNSPLIT not in dataset.splits:
         return dataset
-    reason = "The source's own split was set aside" if resplit else "The source gives no split"
-    note = (
-        f"{reason}, so the images were split at random (seed {seed}). Scores are not comparable with papers'."
-    )
+    reason = "The dataset's own split was set aside" if resplit else "The dataset has no split"
+    note = f"{reason}, so it was split at random (seed {seed}). Scores are not comparable with papers."
     return replace(dataset, examples=tuple(split_by_image(dataset, seed)), notes=(*dataset.notes, note))
 
 

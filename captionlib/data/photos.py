@@ -12,8 +12,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
-from itertools import combinations
 from pathlib import Path
+from typing import NamedTuple
 
 from .dataset import Problem, split_name
 from .images import find_images
@@ -40,7 +40,7 @@ def _are_copies(paths: Sequence[str]) -> bool:
 
 
 class Photos:
-    """The photos under a folder. `given` means that the user named it, so it comes before a caption file's own."""
+    """The photos under a folder. If the user has `given` it, it comes before a caption file's own folder."""
 
     def __init__(self, folder: Path | None, *, given: bool = False) -> None:
         self.folder, self._given = folder, given
@@ -80,41 +80,48 @@ def folder_split(folders: Sequence[str]) -> str | None:
     """The split that the outermost folder such as `train`, `Validation` or `val2017` is named after."""
     return next(filter(None, (split_name(folder.rstrip("0123456789_- ")) for folder in folders)), None)
 
-# %% ../../nbs/01_data/13_photos.ipynb #2fd8e933
-def _false_claims(found: dict[tuple[str, str, str], list[str]]) -> list[tuple[str, str, str]]:
+# %% ../../nbs/01_data/13_photos.ipynb #28dc0d45
+class _Mention(NamedTuple):
+    file: str
+    name: str
+    split: str
+
+
+def _false_claims(found: dict[_Mention, list[str]]) -> list[_Mention]:
     """The mentions that settled on a photo which, by the caption file's own account, is another image."""
     claims = defaultdict(list)
     for mention, paths in found.items():
         if len(paths) == 1:
             claims[paths[0]].append(mention)
-    written_folders = {part.casefold() for _, name, _ in found for part in path_parts(name)[-2:-1]}
-    false = []
-    for path, mentions in claims.items():
-        names = {name for _, name, _ in mentions}
-        is_contested = not all(could_be_same(*pair) for pair in combinations(sorted(names)[:20], 2))
-        folder = "".join(path_parts(path)[-2:-1]).casefold()
-        if is_contested or folder in written_folders:
-            false += [
-                m for m in mentions if "".join(path_parts(m[1])[-2:-1]).casefold() not in ("", "..", folder)
-            ]
-    return false
+    doubtful = [
+        (path, mention)
+        for path, mentions in claims.items()
+        for mention in mentions
+        if not path.endswith(os.sep + mention.name) and not could_be_same(mention.name, path)
+    ]
+    written = NameIndex({mention.name for mention in found} if doubtful else ())
+    elsewhere = {mention for path, mention in doubtful if written.tells_apart(path, mention.name)}
+    return [
+        mention
+        for path, mention in doubtful
+        if mention in elsewhere
+        or not all(rival in elsewhere or could_be_same(mention.name, rival.name) for rival in claims[path])
+    ]
 
 
 def locate(entries: Sequence[Entry], photos: Photos) -> tuple[list[str | None], list[Problem]]:
     """Each entry's photo, and one problem for every name that has none."""
-    mentions = [(entry.file, entry.name, entry.split) for entry in entries]
+    mentions = [_Mention(entry.file, entry.name, entry.split) for entry in entries]
     first_entry = dict(zip(reversed(mentions), reversed(entries), strict=True))
     found = {mention: photos.find(first_entry[mention]) for mention in dict.fromkeys(mentions)}
     for mention in _false_claims(found):
         found[mention] = []
     problems = []
     for mention, paths in found.items():
-        entry = first_entry[mention]
+        entry, name = first_entry[mention], quoted(mention.name, 200)
         if not paths:
-            problems.append(entry.problem("missing-image", f"There is no photo {quoted(entry.name, 200)}."))
+            problems.append(entry.problem("missing-image", f"There is no photo {name}."))
         elif len(paths) > 1:
-            message = (
-                f"{quoted(entry.name)} could be {paths[0]} or {paths[1]}. Name its folder, or pass --images."
-            )
+            message = f"{name} could be {paths[0]} or {paths[1]}. Name its folder, or pass --images."
             problems.append(entry.problem("ambiguous-image", message))
     return [found[mention][0] if len(found[mention]) == 1 else None for mention in mentions], problems

@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['save_predictions', 'load_predictions', 'parse_predictions', 'match_predictions', 'spreadsheet_safe']
 
-# %% ../../nbs/01_data/17_predictions.ipynb #bb92cbab
-from collections import Counter
-from collections.abc import Mapping
+# %% ../../nbs/01_data/17_predictions.ipynb #e3470462
+import re
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from ..core.files import write_json
 from .dataset import Dataset, ImageId, id_key
 from .formats import read_listing
 from captionlib.data.listing import (
+    Entry,
     Listing,
     NotCaptionsError,
     ReadOptions,
@@ -38,24 +40,34 @@ def save_predictions(path: str | Path, predictions: Mapping[ImageId, str]) -> No
     write_json(path, results)
 
 
+def _caption_of(entry: Entry, listing: Listing) -> str:
+    if len(entry.captions) > 1:
+        remedy = "Give one prediction for each image, and name the predictions before the references."
+        raise CaptionlibError(f"{listing.source}: {quoted(entry.name)} has several captions. {remedy}")
+    if not entry.captions and listing.format not in ("table", "workbook"):  # where a row may end early
+        raise CaptionlibError(f'{listing.source}: {quoted(entry.name)} has no caption. For none, write "".')
+    return "".join(entry.captions)
+
+
 def _one_caption_each(listing: Listing) -> dict[ImageId, str]:
-    source = listing.source
     broken = [problem for problem in listing.problems if problem.kind != "repaired-row"]
     if broken:
-        raise CaptionlibError(f"{source} has predictions that cannot be read.\n{describe_problems(broken)}")
+        raise CaptionlibError(
+            f"{listing.source}: some predictions cannot be read.\n{describe_problems(broken)}"
+        )
     predictions: dict[ImageId, str] = {}
     seen = set()
     for entry in listing.entries:
         image_id = entry.name if entry.id is None else entry.id
-        if id_key(image_id) in seen or len(entry.captions) > 1:
+        if id_key(image_id) in seen:
+            place = listing.source + (f", line {entry.line}" if entry.line else "")
             raise CaptionlibError(
-                f"{source}{f', line {entry.line}' if entry.line else ''}: the id {quoted(image_id)} is repeated, or has "
-                "several captions. Give one prediction for each image (and predictions before references)."
+                f"{place}: the id {quoted(image_id)} is repeated. Give one prediction for each image."
             )
         seen.add(id_key(image_id))
-        predictions[image_id] = "".join(entry.captions)
+        predictions[image_id] = _caption_of(entry, listing)
     if not predictions:
-        raise NotCaptionsError(f"{source} has no predictions in it.")
+        raise NotCaptionsError(f"{listing.source} has no captions in it.")
     for message in filter(None, [*listing.guesses, describe_problems(listing.problems)]):
         warn(message)
     return predictions
@@ -74,38 +86,42 @@ def parse_predictions(value: Any, source: str = "The predictions") -> dict[Image
     read_value(value, listing := Listing(source), ReadOptions(predictions=True))
     return _one_caption_each(listing)
 
-# %% ../../nbs/01_data/17_predictions.ipynb #1f4f4d9c
+# %% ../../nbs/01_data/17_predictions.ipynb #0a4e7a25
+def _match_photos(strays: Sequence[ImageId], photos: Sequence[tuple[str, ImageId]]) -> dict[ImageId, ImageId]:
+    """The reference id for each stray id that names exactly one of the references' photos."""
+    owners = defaultdict(list)
+    for name, image_id in photos:
+        owners[name].append(image_id)
+    index, matches = NameIndex(owners), {}
+    for stray in strays:
+        found = [image_id for name in index.find(id_key(stray)) for image_id in owners[name]]
+        # Between two plain ids there is no tolerance: 7 is not the image 42 whose photo is 7.jpg.
+        if len(found) == 1 and (names_image(stray) or names_image(found[0])):
+            matches[stray] = found[0]
+    return matches
+
+
 def match_predictions(
     predictions: Mapping[ImageId, str], references: Dataset | Mapping[ImageId, Any]
 ) -> dict[ImageId, str]:
     """The predictions, in their order, under the references' own ids wherever the match is beyond doubt."""
-    ids = [example.id for example in references] if isinstance(references, Dataset) else list(references)
-    known = {id_key(image_id): image_id for image_id in ids}
-    strays = [image_id for image_id in predictions if id_key(image_id) not in known]
-    matches = {image_id: known.get(id_key(image_id), image_id) for image_id in predictions}
-    if strays:
-        photos = (
-            [(str(each.path), each.id) for each in references if each.path]
-            if isinstance(references, Dataset)
-            else []
+    paths = (
+        {e.id: e.path for e in references} if isinstance(references, Dataset) else dict.fromkeys(references)
+    )
+    known = {id_key(image_id): image_id for image_id in paths}
+    matches = {}
+    for image_id in predictions:
+        key = id_key(image_id)
+        key = key if key in known else re.sub(r"^(\d+)\.0$", r"\1", key)  # as pandas writes 42 beside a NaN
+        if key in known:
+            matches[image_id] = known[key]
+    if strays := [image_id for image_id in predictions if image_id not in matches]:
+        matches |= _match_photos(
+            strays, [(str(path or image_id), image_id) for image_id, path in paths.items()]
         )
-        owners = photos or list(known.items())
-        named, counts = dict(owners), Counter(name for name, _ in owners)
-        index = NameIndex(named)
-        for image_id in strays:
-            found = index.find(id_key(image_id))
-            if len(found) == 1 and counts[found[0]] == 1 and _is_file_name(image_id, named[found[0]]):
-                matches[image_id] = named[found[0]]
-    wanted = Counter(map(id_key, matches.values()))
-    return {
-        matches[image_id] if wanted[id_key(matches[image_id])] == 1 else image_id: caption
-        for image_id, caption in predictions.items()
-    }
-
-
-def _is_file_name(*ids: ImageId) -> bool:
-    """Between two plain ids, such as `a1` and `A1`, or 7 and the id of `7.jpg`, there is no tolerance."""
-    return any(map(names_image, ids))
+    wanted = Counter(matches.values())
+    sure = {image_id: match for image_id, match in matches.items() if wanted[match] == 1}
+    return {sure.get(image_id, image_id): caption for image_id, caption in predictions.items()}
 
 # %% ../../nbs/01_data/17_predictions.ipynb #7689ac4a
 def spreadsheet_safe(text: str) -> str:

@@ -47,7 +47,7 @@ def _coco_images(images: Sequence[Mapping[str, Any]], listing: Listing) -> dict[
 def _read_coco(value: Mapping[str, Any], listing: Listing) -> None:
     if not any("caption" in annotation for annotation in value["annotations"]):
         raise NotCaptionsError(
-            f"{listing.source} has COCO's layout but no captions. Those are in the files named captions_*.json."
+            f"{listing.source} has COCO's layout but no captions. Those are in captions_*.json."
         )
     listing.format = "COCO"
     entries = _coco_images(value["images"], listing)
@@ -55,9 +55,7 @@ def _read_coco(value: Mapping[str, Any], listing: Listing) -> None:
     for number, annotation in enumerate(value["annotations"], 1):
         image_id = _image_id(annotation.get("image_id"))
         if image_id is None or id_key(image_id) not in entries:
-            listing.report(
-                "broken-row", f"Annotation {number} is for {quoted(image_id)}, which is not in 'images'."
-            )
+            listing.report("broken-row", f"Annotation {number} is for {quoted(image_id)}, not in 'images'.")
         elif annotation.get("is_rejected") or annotation.get("is_precanned"):
             rejected += 1
         else:
@@ -97,7 +95,7 @@ def read_records(
     rows = []
     for number, record in records.items():
         if isinstance(record, Mapping):
-            rows.append(Row(number, [record.get(key) for key in header]))
+            rows.append(Row(number, [record.get(key, ()) for key in header]))
         elif isinstance(record, list | tuple) and not header:
             rows.append(Row(number, record))
         else:
@@ -143,33 +141,29 @@ def _from_columns(value: Mapping[Any, Any], source: str) -> list[dict[Any, Any]]
 
 def _unwrap(value: Mapping[Any, Any], source: str) -> Sequence[Any] | None:
     """The records in a mapping that is only a wrapper around them."""
-    tables = {key: item for key, item in value.items() if item and _are_records(item)}
-    if tables and all(split_name(str(key)) for key in tables):
-        return [{"split": key, **record} for key, records in tables.items() for record in records]
+    lists = {str(key): item for key, item in value.items() if _are_records(item) and item}
+    if lists and all(map(split_name, lists)):
+        return [{"split": split, **record} for split, records in lists.items() for record in records]
     if isinstance(value.get("columns"), list) and isinstance(value.get("data"), list):
         return [value["columns"], *value["data"]]
-    if is_header(list(value)[:MAX_COLUMNS]):
-        if all(isinstance(item, list | tuple | Mapping) for item in value.values()) and not tables:
-            return _from_columns(value, source)
-        if not tables:
-            return [value]
-    wrapped = [
-        records for key, records in tables.items() if str(key).isidentifier() and is_header(list(records[0]))
-    ]
-    if len(wrapped) == 1 or (len(tables) == 1 and next(iter(tables)) in ("data", "images", "annotations")):
-        records: Sequence[Any] = (wrapped or list(tables.values()))[0]
-        return None if any(map(names_image, value)) else records
-    return None
+    if not lists and is_header(list(value)[:MAX_COLUMNS]):
+        is_columns = all(isinstance(item, list | tuple | Mapping) for item in value.values())
+        return _from_columns(value, source) if is_columns else [value]
+    wrapped = [records for key, records in lists.items() if key.isalpha()]
+    return wrapped[0] if len(wrapped) == len(lists) == 1 else None
+
+
+def _read_frame(frame: Any, listing: Listing, options: ReadOptions) -> None:
+    if frame.index.name not in (None, *frame.columns) or any(map(names_image, frame.index[:1])):
+        frame = frame.reset_index(allow_duplicates=True)
+    rows = [Row(number, cells) for number, cells in enumerate(frame.to_numpy(dtype=object).tolist(), 1)]
+    add_rows(rows, find_columns(list(frame.columns), rows, listing, options), listing, has_lines=False)
 
 
 def read_value(value: Any, listing: Listing, options: ReadOptions) -> None:
     """Add the entries of parsed JSON, or of a list, dict or DataFrame."""
     if hasattr(value, "columns") and hasattr(value, "reset_index"):
-        has_index = value.index.name is not None or any(map(names_image, value.index[:1]))
-        frame = value.reset_index() if has_index else value
-        value = [list(map(str, frame.columns)), *frame.to_numpy(dtype=object).tolist()]
-        rows = [Row(number, cells) for number, cells in enumerate(value[1:], 1)]
-        add_rows(rows, find_columns(value[0], rows, listing, options), listing, has_lines=False)
+        _read_frame(value, listing, options)
     elif isinstance(value, list | tuple):
         _read_list(value, listing, options)
     elif not isinstance(value, Mapping):

@@ -145,7 +145,7 @@ def workbook_rows(data: bytes, source: str) -> dict[str, list[Row]]:
         archive = zipfile.ZipFile(io.BytesIO(data))
         if "xl/workbook.xml" not in archive.namelist():
             raise NotCaptionsError(
-                f"{source} is not an Excel workbook. Unzip an archive first; save a spreadsheet as .xlsx or CSV."
+                f"{source} is not an Excel workbook. Unzip an archive; save a spreadsheet as .xlsx or CSV."
             )
         if sum(member.file_size for member in archive.infolist()) > limit:
             raise _too_large(source, limit)
@@ -154,6 +154,4 @@ def workbook_rows(data: bytes, source: str) -> dict[str, list[Row]]:
     except CaptionlibError:
         raise
     except Exception as error:  # zipfile, zlib, the XML parser and openpyxl each raise their own kinds
-        raise CaptionlibError(
-            f"{source} is damaged: {quoted(error)}. Save it again, as .xlsx or CSV."
-        ) from error
+        raise CaptionlibError(f"{source} is damaged: {quoted(error)}. Save it again.") from error

@@ -57,9 +57,7 @@ def _split_by_lists(listing: Listing, files: Iterable[Path]) -> bool:
         for name in found:
             splits.setdefault(name, set()).add(split_in_name(path) or "")
         if found:
-            listing.notes.append(
-                f"{path.name} gives the split of {len(found):,} images, of {len(names):,} listed."
-            )
+            listing.notes.append(f"{path.name} lists {len(names):,} images; {len(found):,} have captions.")
     listing.entries = [
         replace(entry, split=split)
         for entry in listing.entries
@@ -72,13 +70,13 @@ def _file_split(listing: Listing, is_alone: bool) -> str | None:
     path = Path(listing.file)
     if not is_alone:
         return split_of_file(path)
-    # A lone train.csv is simply what its owner wants to train on, and needs splitting like any other table.
+    # A lone train.csv is simply what its owner wants to train on, and needs splitting like any table.
     split = None if path.is_dir() else split_in_name(path)
     return None if split == "train" and listing.format != "COCO" else split
 
 
 def join_listings(listings: Sequence[Listing], neighbours: Iterable[Path]) -> Listing:
-    """One listing from several, with the splits that the files' names or the lists among `neighbours` give."""
+    """One listing from several, with the splits that their names, or lists among `neighbours`, give."""
     joined = Listing(listings[0].file)
     for listing in listings:
         joined.extend(listing)
@@ -88,7 +86,7 @@ def join_listings(listings: Sequence[Listing], neighbours: Iterable[Path]) -> Li
     for listing in listings:
         split = _file_split(listing, is_alone=len(listings) == 1)
         if split and not any(entry.split for entry in listing.entries):
-            joined.notes.append(f"{listing.file} is the {split} split, by its name.")
+            joined.notes.append(f"{Path(listing.file).name} is the {split} split, by its name or folder.")
             joined.entries += [replace(entry, split=split) for entry in listing.entries]
         else:
             joined.entries += listing.entries

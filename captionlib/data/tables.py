@@ -100,7 +100,7 @@ def _fit_rows(
             fault = "an extra" if len(cells) > width else "a missing"
             reading = f"Its caption was read as {quoted(mended[-1].strip())}."
             listing.report("repaired-row", f"The row has {fault} {delimiter!r}. {reading}", line)
-        elif any(cell.startswith('"') and cell.count('"') == 1 for cell in cells):
+        elif any(cell.lstrip().startswith('"') and cell.count('"') == 1 for cell in cells):
             listing.report("repaired-row", "A quote is never closed, so it was read as text.", line)
         fitted.append(Row(line, mended))
     return fitted
@@ -126,9 +126,9 @@ def _settle_width(
             return first + 1, columns._replace(captions=[first])
         if is_ragged:
             raise CaptionlibError(
-                f"{listing.source}, line {widest.line}: with no header, it is unclear whether {delimiter!r} stands "
-                f"within a caption or between two. Add a header, or pass --caption-column {first + 1} (and again "
-                "for each further column of captions)."
+                f"{listing.source}, line {widest.line}: with no header, it is unclear whether "
+                f"{delimiter!r} stands within a caption or between two. Add a header, or pass "
+                f"--caption-column {first + 1} (and again for each further column of captions)."
             )
     return len(widest.cells), columns
 
@@ -141,7 +141,8 @@ def add_rows(rows: Sequence[Row], columns: Columns, listing: Listing, *, has_lin
             for index in (columns.image, columns.split, columns.folder)
         )
         name, line = bare_name(cell_text(image)), number if has_lines else None
-        if not name or (len(cells) == 1 and not names_image(name) and not is_id(name)):
+        could_be_any_text = len(cells) > 1 and not columns.has_file_names
+        if not name or not (could_be_any_text or names_image(name) or is_id(name)):
             content = quoted(" | ".join(text for cell in cells for text in cell_captions(cell) if text))
             place = "The row" if has_lines else f"Entry {number}"
             listing.report("broken-row", f"{place} does not name an image: {content}.", line)

@@ -22,8 +22,8 @@ def _western(data: bytes, error: UnicodeDecodeError, listing: Listing) -> str:
         )
     sample = data[max(error.start - 15, 0) : error.start + 15].decode("cp1252", errors="replace")
     listing.guesses.append(
-        f"{listing.source} is not UTF-8 and was read as Windows-1252, so that line {line} has {quoted(sample)}. "
-        "If that is wrong, pass --encoding."
+        f"{listing.source} is not UTF-8 and was read as Windows-1252, so that line {line} has "
+        f"{quoted(sample)}. If that is wrong, pass --encoding."
     )
     return data.decode("cp1252")
 
@@ -33,7 +33,7 @@ def _decode_unnamed(data: bytes, listing: Listing) -> str:
         return data.decode("utf-32")
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return data.decode("utf-16")
-    if b"\0" in data[:1000]:
+    if data[:1000].count(0) > len(data[:1000]) / 10:
         raise NotCaptionsError(
             f"{listing.source} is not a caption file: it is not text, JSON or an .xlsx workbook. "
             "(For UTF-16 with no byte-order mark, pass --encoding utf-16-le.)"
@@ -50,6 +50,7 @@ def decode(data: bytes, listing: Listing, encoding: str | None = None) -> str:
         text = data.decode(encoding) if encoding else _decode_unnamed(data, listing)
     except (UnicodeError, LookupError) as error:
         raise CaptionlibError(
-            f"Cannot read {listing.source} as text: {error}. Save it as UTF-8, or name its encoding with --encoding."
+            f"Cannot read {listing.source} as text: {error}. "
+            "Save it as UTF-8, or name its encoding with --encoding."
         ) from error
     return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
