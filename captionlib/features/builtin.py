@@ -71,7 +71,7 @@ class _Filters(nn.Module):
         regions = torch.cat(
             [2 * hue.sqrt(), outline, around, place, 2 * cover * place, pairs.flatten(2)], dim=2
         )
-        return regions.mT.unflatten(2, (_SIDE, _SIDE))
+        return regions.mT.reshape(-1, _CHANNELS, _SIDE, _SIDE)
 
 
 def builtin_encoder(config: EncoderConfig) -> Encoder:

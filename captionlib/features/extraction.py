@@ -23,7 +23,7 @@ from .encoders import Encoder, Features
 # %% ../../nbs/03_features/06_extraction.ipynb #2da12134
 def best_batch_size(encoder: Encoder) -> int:
     """How many photos to encode at once on the encoder's device."""
-    photos_at_224 = {"cpu": 4, "cuda": 64}.get(encoder.device.type, 16)
+    photos_at_224 = {"cpu": 8, "cuda": 64}.get(encoder.device.type, 16)
     return max(1, min(128, photos_at_224 * 224**2 // encoder.preprocessing.size**2))
 
 # %% ../../nbs/03_features/06_extraction.ipynb #e2a33b09

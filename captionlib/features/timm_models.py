@@ -7,6 +7,7 @@ __all__ = ['tokens_to_map', 'timm_encoder']
 
 # %% ../../nbs/03_features/03_timm_models.ipynb #b6dce304
 import math
+from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,7 +26,8 @@ _BLOCK_LISTS = ("blocks", "stages", "layers", "features")
 
 class _Step(NamedTuple):
     name: str
-    inputs: list[Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
     output: Any
 
 
@@ -45,10 +47,7 @@ def _trace(model: Any, pixels: Tensor) -> tuple[list[_Step], Tensor]:
 
     def watch(name: str) -> Any:
         def record(_: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], output: Any) -> None:
-            inputs = [
-                value for value in (*args, *kwargs.values()) if value is not None and value is not False
-            ]
-            steps.append(_Step(name, inputs, output))
+            steps.append(_Step(name, args, kwargs, output))
 
         return model.get_submodule(name).register_forward_hook(record, with_kwargs=True)
 
@@ -67,41 +66,56 @@ class _Skip(nn.Module):
         return activations
 
 
+class _WithConstants(nn.Module):
+    def __init__(self, part: nn.Module, constants: dict[str, Any]) -> None:
+        super().__init__()
+        self.part, self.names = part, list(constants)
+        for name, value in constants.items():
+            if isinstance(value, Tensor):
+                self.register_buffer(name, value, persistent=False)
+            else:
+                setattr(self, name, value)
+
+    def forward(self, activations: Tensor) -> Any:
+        return self.part(activations, **{name: getattr(self, name) for name in self.names})
+
+
 def _weight_count(module: nn.Module) -> int:
     return sum(weights.numel() for weights in module.parameters())
 
 
-def _last_steps(model: nn.Module, steps: list[_Step], output: Tensor) -> list[str]:
-    names: list[str] = []
+def _last_steps(model: nn.Module, steps: list[_Step], output: Tensor) -> list[_Step]:
+    last: list[_Step] = []
     wanted = _LAST_STAGE_SHARE * _weight_count(model)
     for step in reversed(steps):
-        in_chain = step.output is output and len(step.inputs) == 1 and isinstance(step.inputs[0], Tensor)
+        in_chain = step.output is output and len(step.args) == 1 and isinstance(step.args[0], Tensor)
         if wanted <= 0 or not in_chain:
             break
-        names.insert(0, step.name)
+        last.insert(0, step)
         wanted -= _weight_count(model.get_submodule(step.name))
-        output = step.inputs[0]
-    return names
+        output = step.args[0]
+    return last
 
 
-def _cut_last_stage(model: Any, pixels: Tensor) -> tuple[nn.Sequential, Tensor]:
-    """Take the last stage out of `model`. Give it, and the whole model's output for `pixels`."""
-    steps, output = _trace(model, pixels)
-    parts = {name: model.get_submodule(name) for name in _last_steps(model, steps, output)}
+def _cut_last_stage(model: Any, steps: list[_Step], pixels: Tensor) -> nn.Sequential:
+    """Take these steps out of `model`, provided that doing so leaves the output for `pixels` as it is."""
+    expected = model.forward_features(pixels)
+    parts = {step.name: model.get_submodule(step.name) for step in steps}
+    last_stage = nn.Sequential(*(_WithConstants(parts[step.name], step.kwargs) for step in steps))
     for name in parts:
         model.set_submodule(name, _Skip())
-    last_stage = nn.Sequential(*parts.values())
-    if torch.allclose(last_stage(model.forward_features(pixels)), output, rtol=1e-4, atol=1e-6):
-        return last_stage, output
+    with suppress(RuntimeError):  # the halves do not even fit together
+        if torch.allclose(last_stage(model.forward_features(pixels)), expected, rtol=1e-4, atol=1e-6):
+            return last_stage
     for name, part in parts.items():
         model.set_submodule(name, part)
-    return nn.Sequential(), output
+    return nn.Sequential()
 
 # %% ../../nbs/03_features/03_timm_models.ipynb #67dd52cf
 def tokens_to_map(tokens: Tensor, extra: int) -> Tensor:
     """Lay the patch tokens of (B, extra + h * w, C) out as a square feature map, (B, C, h, w)."""
     side = math.isqrt(tokens.shape[1] - extra)
-    return tokens[:, extra:].unflatten(1, (side, side)).permute(0, 3, 1, 2)
+    return torch.unflatten(tokens[:, extra:], 1, (side, side)).permute(0, 3, 1, 2)
 
 
 class _LastStage(nn.Module):
@@ -134,7 +148,7 @@ class _Trunk(nn.Module):
 
 # %% ../../nbs/03_features/03_timm_models.ipynb #4d5d6436
 def _fold_batch_norms(model: nn.Module) -> None:
-    from timm.layers import BatchNormAct2d
+    from timm.layers.norm_act import BatchNormAct2d
 
     for parent in list(model.modules()):
         for (conv_name, conv), (norm_name, norm) in pairwise(list(parent.named_children())):
@@ -147,12 +161,18 @@ def _fold_batch_norms(model: nn.Module) -> None:
 def _create(config: EncoderConfig, source: str | Path) -> Any:
     import timm
 
+    if config.pretrained and not Path(source, "model.safetensors").is_file():  # timm would try a pickle
+        raise CaptionlibError(f"{source} must hold a timm model's weights as one file, model.safetensors.")
     name = f"local-dir:{source}" if isinstance(source, Path) else source
     with quiet_libraries():
         model: Any = timm.create_model(name, pretrained=config.pretrained)
         settings = model.pretrained_cfg
         if settings.get("fixed_input_size") and config.size not in (None, settings["input_size"][-1]):
             model = timm.create_model(name, pretrained=config.pretrained, img_size=config.size)
+    if isinstance(model, timm.models.InceptionV3) and not config.pretrained:
+        for weights in model.parameters():  # timm's own random weights give outputs that overflow 16 bits
+            if weights.ndim == 4:
+                nn.init.kaiming_normal_(weights)
     return model.eval().requires_grad_(False)
 
 
@@ -167,9 +187,10 @@ def timm_encoder(config: EncoderConfig, source: str | Path) -> Encoder:
         size, tuple(settings["mean"]), tuple(settings["std"]), settings["interpolation"]
     )
 
-    layers, output = _cut_last_stage(model, torch.randn(1, 3, size, size))
-    if output.ndim not in (3, 4):
+    steps, output = _trace(model, torch.zeros(1, 3, size, size))
+    if not isinstance(output, Tensor) or output.ndim not in (3, 4):
         raise CaptionlibError(f"The encoder {config.name!r} gives no grid of regions. Choose another.")
+    layers = _cut_last_stage(model, _last_steps(model, steps, output), torch.randn(1, 3, size, size))
     if isinstance(model, ResNet | InceptionV3):
         _fold_batch_norms(model)
     trunk = _Trunk(model.to(memory_format=torch.channels_last))
