@@ -107,22 +107,26 @@ def _pick(tensors: Tensors, rows: Tensor) -> Tensors:
     return {name: tensor.index_select(0, rows) for name, tensor in tensors.items()}
 
 
+# The rows kept after each step: swap twice, drop the first image, keep one row an image, copy it three times.
+_BEAM_MOVES = ([1, 0, 3, 2, 5, 4], [1, 0, 2, 3, 5, 4], [3, 2, 5, 4], [0, 3], [0, 0, 0, 1, 1, 1], [0, 3])
+
+
 def _check_stepping(decoder: Decoder) -> None:
     features, captions = toy_batch([[5, 5]] * 3)
     table = teaching_table(decoder, features, captions)
     memory = decoder.prepare(features)
     state, held = decoder.start(memory, 2), torch.arange(6)  # the caption that each row of the state holds
-    for position in range(table.shape[1]):
-        step = _checked_step(decoder, memory, state, captions.words[held, position], len(held) // 2)
+    images = torch.arange(3)
+    for position, rows in enumerate(_BEAM_MOVES):
+        step = _checked_step(decoder, memory, state, captions.words[held, position], len(images))
         _expect(
             _same(_outputs(step.logits, step.attention, step.sentinel), table[held, position]),
             f"`step` differs from `teach` at step {position}. An image's rows must be adjacent, "
             "and all that a row remembers must be in the state",
         )
-        order = torch.arange(len(held)).view(-1, 2).flip(1).flatten()
-        if position == 2:
-            memory, order = _pick(memory, torch.tensor([1, 2])), order[2:]
-        state, held = _pick(step.state, order), held[order]
+        state, held = _pick(step.state, torch.tensor(rows)), held[rows]
+        kept = torch.isin(images, captions.owner[held]).nonzero()[:, 0]
+        memory, images = _pick(memory, kept), images[kept]
 
 # %% ../../nbs/04_decoders/03_checks.ipynb #d5629d43
 def _check_gradients(decoder: Decoder) -> None:
@@ -162,6 +166,8 @@ def check_decoder(kind: type[Decoder], config: DecoderConfig) -> list[float]:
         with torch.no_grad():
             for parameter in decoder.parameters():
                 parameter.add_(torch.randn_like(parameter), alpha=0.05)
+            memory = decoder.prepare(toy_batch()[0])  # shapes first: all else relies on them
+            _checked_step(decoder, memory, decoder.start(memory, 2), torch.full((6,), START), images=3)
             _check_teaching(decoder)
             _check_stepping(decoder)
         _check_gradients(decoder)

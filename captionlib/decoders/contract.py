@@ -158,7 +158,7 @@ def register(name: str) -> Callable[[type[_Kind]], type[_Kind]]:
     """A class decorator that makes a decoder known as `name`, to configs and to saved models."""
 
     def add(decoder: type[_Kind]) -> type[_Kind]:
-        rivals = [decoder, _DECODERS.get(name, decoder)]
+        rivals: list[type[Decoder]] = [decoder, _DECODERS.get(name, decoder)]
         built_in = [rival for rival in rivals if rival.__module__.startswith("captionlib.")]
         if built_in and rivals[0].__name__ != rivals[1].__name__:
             raise CaptionlibError(

@@ -66,7 +66,7 @@ class Rows(NamedTuple):
     def pad(self, packed: Tensor, fill: int = 0) -> Tensor:
         """(W, ...) to (height, length, ...), with `fill` in the empty slots."""
         flat = packed.new_full((self.height * self.length, *packed.shape[1:]), fill)
-        return flat.index_copy_(0, self.slots, packed).unflatten(0, (self.height, self.length))
+        return torch.unflatten(flat.index_copy_(0, self.slots, packed), 0, (self.height, self.length))
 
     def pack(self, padded: Tensor) -> Tensor:
         """(height, length, ...) back to (W, ...)."""
@@ -93,7 +93,7 @@ class FullRows(NamedTuple):
 
     def pad(self, packed: Tensor) -> Tensor:
         """(W, ...) to (height, W / height, ...)."""
-        return packed.unflatten(0, (self.height, -1))
+        return torch.unflatten(packed, 0, (self.height, -1))
 
     def pack(self, padded: Tensor) -> Tensor:
         """(height, length, ...) back to (W, ...)."""
