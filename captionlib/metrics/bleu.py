@@ -25,7 +25,8 @@ def _closest_lengths(references: ReferenceNgrams, overlap: Overlap) -> Ints:
     lengths = references.ngrams.lengths[reference]
     distances = np.abs(lengths - overlap.candidates.lengths[candidate])
     closest_first = np.lexsort((lengths, distances, candidate))
-    return lengths[closest_first[np.cumsum(sizes) - sizes]]
+    closest: Ints = lengths[closest_first[np.cumsum(sizes) - sizes]]
+    return closest
 
 # %% ../../nbs/02_metrics/02_bleu.ipynb #3e00d020
 BLEU_COLUMNS = 1 + 2 * ORDERS

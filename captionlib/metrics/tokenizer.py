@@ -87,11 +87,11 @@ _SPELLINGS = str.maketrans(
     | dict.fromkeys("“«\x93", "``")
     | dict.fromkeys('"”»\x94', "''")
 )
-_ENTITIES = {"&amp;": "&", "&lt;": "<", "&gt;": ">", "&apos;": "'", "&quot;": "''", "&nbsp;": ""}
+_ENTITIES = {"&amp;": "&", "&lt;": "<", "&gt;": ">", "&nbsp;": ""}
 
 
 def _respell(token: str) -> str:
-    token = token.lower()
+    token = token.replace("&apos;", "'").replace("&quot;", '"').lower()
     for entity, character in _ENTITIES.items():
         token = token.replace(entity, character)
     return token.translate(_SPELLINGS)
@@ -176,7 +176,6 @@ _WEB_RULES = [
     _rule(r"""(?i:https?)://[^ \t"<>|(){}]+[^ \t"<>|.!?(){},-]"""),
     _rule(rf"(?:{_HOST})(?:/{_URL_TAIL})?"),
     _rule(rf"(?:<|&lt;)?[a-zA-Z0-9]{_MAIL}]{{0,99}}@(?:{_MAIL}.]+\.)*{_MAIL}.]+>?"),
-    _rule(rf"(?:(?:{_LETTER}|\d)+\.){{1,9}}{_any_of(_FILE_SUFFIXES)}", then=r"[\s.?!,]"),
     _rule(rf"@[a-zA-Z_][a-zA-Z_0-9]*|#{_LETTER}+"),
     _rule(r"[<>]?[:;=][-o*']?[()DPdpO\\{@|\[\]]", then="[^A-Za-z0-9]", spell=_respell_brackets),
     _rule(
@@ -207,6 +206,7 @@ _FULL_STOP_RULES = [
     _rule(r"(?i:pt[ye])\.", then=r"\s(?i:ltd|lim)"),
     _rule(rf"{_WORD}\.", then="[,;:、]", spell=_without_soft_hyphens),
     _rule(rf"(?:{_DOTTED_COMPOUND}|{_COMPOUND}|{_JOINED_CAPITALS})\.", then="[,;:、]"),
+    _rule(rf"(?:(?:{_LETTER}|\d)+\.){{1,9}}{_any_of(_FILE_SUFFIXES)}", then=r"[\s.?!,]"),
 ]
 _SYMBOL_RULES = [
     _rule(r"-{5,}|[?!]+|\*+|(?:\\\*){1,3}|@+|#+|_+|<<|>>"),
