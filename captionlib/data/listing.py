@@ -6,7 +6,8 @@
 __all__ = ['MAX_CAPTION_LENGTH', 'MAX_NAME_LENGTH', 'Entry', 'quoted', 'Listing', 'describe_problems', 'ReadOptions',
            'read_options', 'NotCaptionsError']
 
-# %% ../../nbs/01_data/05_listing.ipynb #91fd2437
+# %% ../../nbs/01_data/05_listing.ipynb #e3470462
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
@@ -35,6 +36,8 @@ class Entry:
 # %% ../../nbs/01_data/05_listing.ipynb #9362ae16
 MAX_CAPTION_LENGTH = 10_000
 MAX_NAME_LENGTH = 1_000
+# NUL and the surrogates, but for those with which Python spells the bytes of a name that is not UTF-8.
+_NOT_IN_A_NAME = re.compile(r"[\x00\ud800-\udc7f\udd00-\udfff]")
 
 
 def quoted(value: object, limit: int = 80) -> str:
@@ -74,7 +77,7 @@ class Listing:
         if longest > MAX_CAPTION_LENGTH:
             limit = f"{longest:,} characters, past the limit of {MAX_CAPTION_LENGTH:,}"
             self.report("long-caption", f"{quoted(entry.name)} has a caption of {limit}.", entry.line)
-        elif len(entry.name) > MAX_NAME_LENGTH or "\0" in entry.name:
+        elif len(entry.name) > MAX_NAME_LENGTH or _NOT_IN_A_NAME.search(entry.name):
             self.report("broken-row", f"{quoted(entry.name)} cannot be the name of a file.", entry.line)
         elif not all(map(_is_text, entry.captions)) or not _is_text(str(entry.id)):
             self.report("broken-row", f"{quoted(entry.name)} has characters that are not text.", entry.line)
