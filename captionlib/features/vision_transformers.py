@@ -47,7 +47,9 @@ def _part(module: nn.Module, *names: str) -> Any:
 def _stacked(layers: list[nn.Linear]) -> nn.Linear:
     stack = nn.Linear(layers[0].in_features, sum(layer.out_features for layer in layers), device="meta")
     stack.weight = nn.Parameter(torch.cat(tuple(layer.weight for layer in layers)))
-    biases = [torch.zeros(layer.out_features) if layer.bias is None else layer.bias for layer in layers]
+    biases: list[Tensor] = [
+        torch.zeros(layer.out_features) if layer.bias is None else layer.bias for layer in layers
+    ]
     stack.bias = nn.Parameter(torch.cat(biases))
     return stack
 
