@@ -138,10 +138,12 @@ def _stock_network(network: Network) -> nn.Module:
     if network == "dinov2":
         from transformers import Dinov2Config, Dinov2Model
 
-        return Dinov2Model(Dinov2Config.from_dict(_DINOV2_SMALL)).eval().requires_grad_(False)
-    import timm
+        stock: nn.Module = Dinov2Model(Dinov2Config.from_dict(_DINOV2_SMALL))
+    else:
+        import timm
 
-    return timm.create_model(network, num_classes=0).eval().requires_grad_(False)
+        stock = timm.create_model(network, num_classes=0)
+    return stock.eval().requires_grad_(False)
 
 
 def _pass_operations(network: Network) -> int:
@@ -150,7 +152,7 @@ def _pass_operations(network: Network) -> int:
         stock, pixels = _stock_network(network), torch.empty(1, 3, _SIDE, _SIDE)
     with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
         stock(pixels)
-    return counter.get_total_flops()
+    return int(counter.get_total_flops())
 
 
 def _bare_pass(network: Network, encoder: Encoder, photos: int) -> Job:

@@ -13,7 +13,7 @@ from .drafts import Drafts
 # %% ../../nbs/05_search/05_beam.ipynb #b8aeb984
 def extend_beam(drafts: Drafts) -> None:
     """Replace each image's drafts by their likeliest continuations, one for each place left in its beam."""
-    totals = drafts.logprobs[..., None] + drafts.predict()  # (B, K, V)
+    totals = drafts.predict().add_(drafts.logprobs[..., None])  # (B, K, V)
     _, copies, size = totals.shape
     places = [drafts.config.beam - len(drafts.found[image]) for image in drafts.images]
     width = min(max(places), copies * size)
