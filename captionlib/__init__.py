@@ -7,18 +7,22 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
-__all__ = ["Captioner", "CaptionlibError", "load_dataset", "score", "train"]
+__all__ = ["Captioner", "CaptionlibError", "Run", "evaluate", "load_dataset", "score", "train"]
 
 if TYPE_CHECKING:
     from .captioners.captioner import Captioner
     from .core.errors import CaptionlibError
     from .data.load import load_dataset
     from .metrics.scoring import score
+    from .training.evaluate import evaluate
+    from .training.run import Run
     from .training.train import train
 else:
     _HOMES = {
         "Captioner": "captioners.captioner",
         "CaptionlibError": "core.errors",
+        "Run": "training.run",
+        "evaluate": "training.evaluate",
         "load_dataset": "data.load",
         "score": "metrics.scoring",
         "train": "training.train",

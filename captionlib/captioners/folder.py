@@ -33,13 +33,16 @@ from ..search.config import SearchConfig
 FORMAT = 1
 MODEL_FILE, VOCABULARY_FILE, WEIGHTS_FILE = "model.json", "vocabulary.json", "weights.safetensors"
 
-# %% ../../nbs/06_captioners/02_folder.ipynb #1e59f436
+# %% ../../nbs/06_captioners/02_folder.ipynb #08010a7c
+_MISFIT = "the weights do not fit the model's settings."
+
+
 def _load_exactly(module: nn.Module, weights: Mapping[str, Tensor], assign: bool = False) -> None:
     try:
         module.load_state_dict(weights, assign=assign)
     except RuntimeError as error:
         cause = str(error).splitlines()[1].strip()[:300]
-        raise CaptionlibError(f"the weights do not fit the model's settings. {cause}") from error
+        raise CaptionlibError(f"{_MISFIT} {cause}") from error
 
 
 @dataclass(eq=False, repr=False)
@@ -113,8 +116,12 @@ def read_versioned(path: Path, newest: int) -> dict[str, Any]:
 
 
 def _fitting_decoder(config: DecoderConfig, words: int, channels: int, weights: dict[str, Tensor]) -> Decoder:
-    with torch.device("meta"):
-        outline = build_decoder(config, words, channels)
+    require(getattr(config, "layers", 0) <= len(weights), f"{_MISFIT} There are too few for its layers.")
+    try:
+        with torch.device("meta"):
+            outline = build_decoder(config, words, channels)
+    except (OverflowError, RuntimeError, TypeError) as error:
+        raise CaptionlibError(f"{_MISFIT} No tensor can have its sizes.") from error
     _load_exactly(outline, weights, assign=True)
     with torch.random.fork_rng(devices=[]):
         return build_decoder(config, words, channels).eval()

@@ -19,13 +19,26 @@ from .bench import bench
 from .cache import cache
 from .data import check, convert
 from .download import download
+from .experiment import experiment
 from .models import caption, demo, evaluate, train
 from .scoring import COMMANDS as SCORING_COMMANDS
 from ..core.errors import CaptionlibError, CaptionlibWarning
 
-# %% ../../nbs/reference/00_cli_main.ipynb #69df44a7
+# %% ../../nbs/reference/00_cli_main.ipynb #6c4a2695
 @click.group(
-    commands=[demo, download, check, convert, train, evaluate, caption, *SCORING_COMMANDS, cache, bench],
+    commands=[
+        demo,
+        download,
+        check,
+        convert,
+        train,
+        evaluate,
+        caption,
+        *SCORING_COMMANDS,
+        experiment,
+        cache,
+        bench,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(__version__, prog_name="captionlib")

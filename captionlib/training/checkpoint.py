@@ -16,6 +16,7 @@ from torch import Tensor
 from ..captioners.folder import Model, blaming
 from ..captioners.weights import load_tensors, save_tensors, section
 from ..core.config import require
+from .run import is_history
 
 # %% ../../nbs/07_training/03_checkpoint.ipynb #dd691b86
 @dataclass
@@ -53,6 +54,8 @@ class Checkpoint:
         kinds = {name: type(value) for name, value in asdict(Position("")).items()}
         require({name: type(value) for name, value in notes.items()} == kinds, f"{path} is not a checkpoint.")
         self.position = Position(**notes)
+        sound = min(notes["epoch"], notes["step"]) >= 0 and is_history(notes["history"])
+        require(sound, f"{path} is damaged: no run can be at its position.")
 
     def restore_model(self, model: Model) -> None:
         """Give `model` the saved weights."""

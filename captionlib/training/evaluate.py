@@ -22,6 +22,7 @@ from ..core.files import write_json
 from ..data.dataset import Dataset, ImageId
 from ..data.predictions import save_predictions
 from ..features.devices import keep_memory_mapped
+from ..metrics.catalogue import choose_metrics
 from ..metrics.results import Scores
 from ..metrics.scoring import score
 from .predict import make_accelerator, open_feed, predict
@@ -89,6 +90,7 @@ def evaluate(
     `search` changes a trained model's search settings. `out` is a COCO results file for the captions.
     """
     keep_memory_mapped()
+    metrics = choose_metrics(metrics)  # a misspelt name is refused before any photo is encoded
     run = Run(model) if isinstance(model, str | Path) else model
     captioner: AnyCaptioner = run.captioner() if isinstance(run, Run) else run
     examples = _choose_split(usable(data), split)

@@ -8,7 +8,7 @@ __all__ = ['STEPS_PER_READING', 'Job', 'best_line', 'Stage']
 # %% ../../nbs/07_training/05_loop.ipynb #b6dce304
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice, tee
 from typing import Any
@@ -31,7 +31,9 @@ from .checkpoint import Checkpoint, Position, save_checkpoint
 from .config import STAGES, RunConfig
 from .predict import open_feed, predict
 from .run import CHECKPOINT_FILE, HISTORY_FILE, Run, split_file
-from .step import Batch, Likelihood, Share, make_optimiser, rate_at, take_step
+from .self_critical import Reward, SelfCritical
+from .step import Batch, Likelihood, Objective, Share, make_optimiser, rate_at, take_step
+from .watch import Watcher
 
 # %% ../../nbs/07_training/05_loop.ipynb #8ecd556a
 @dataclass
@@ -46,6 +48,7 @@ class Job:
     accelerator: Accelerator
     position: Position
     started: float = field(default_factory=time.monotonic)  # moved back by the seconds of earlier sittings
+    watchers: Sequence[Watcher] = ()
 
     def __post_init__(self) -> None:
         self.table = CaptionTable((example.captions for example in self.training), self.model.vocabulary)
@@ -98,13 +101,20 @@ def _out_of_patience(position: Position, metric: str, patience: int | None) -> b
 STEPS_PER_READING = 25
 
 
+def _objective(job: Job) -> Objective:
+    if job.position.stage == "self_critical":
+        reward = Reward((example.captions for example in job.training), job.model.vocabulary)
+        return SelfCritical(job.model, job.config.self_critical, reward, job.bfloat16)
+    return Likelihood(job.model, job.position.stage == "finetune", job.bfloat16)
+
+
 class Stage:
     """The stage that the job's position names, with its own objective and optimiser."""
 
     def __init__(self, job: Job, checkpoint: Checkpoint | None = None) -> None:
         self.job, self.position = job, job.position
         self.config = job.config.stages[self.position.stage]
-        self.objective = Likelihood(job.model, self.position.stage == "finetune", job.bfloat16)
+        self.objective = _objective(job)
         self.training_feed, self.validation_feed = (
             open_feed(job.model, split, job.accelerator, self.objective.tune_encoder, job.config.cache)
             for split in (job.training, job.validation)
@@ -191,6 +201,8 @@ class Stage:
                 write_model(job.model, job.run.folder)
                 save_predictions(job.run.folder / split_file("predictions", "val"), captions)
             write_json(job.run.folder / HISTORY_FILE, position.history)
+        for watcher in job.watchers:
+            watcher(position.history)
 
     def save(self) -> None:
         """Write the checkpoint."""

@@ -44,13 +44,16 @@ def with_validation(dataset: Dataset) -> Dataset:
     note = "Validation needs two images or more, so some of the training images are held out for it."
     return Dataset([*moved, *others], dataset.name, dataset.problems, [*dataset.notes, note])
 
-# %% ../../nbs/07_training/06_start.ipynb #3e0dde55
-def _start_from_glove(decoder: Decoder, vocabulary: Vocabulary, path: str) -> None:
-    embedding = decoder.embedding.weight.data
-    glove = load_glove(path, vocabulary, size=embedding.shape[1])
-    found = torch.from_numpy(glove.found)
-    embedding[found] = torch.from_numpy(glove.vectors)[found]
-    say(f"GloVe has vectors for {glove.coverage:.1%} of the vocabulary.")
+# %% ../../nbs/07_training/06_start.ipynb #7ca078ef
+def _new_decoder(config: RunConfig, vocabulary: Vocabulary, channels: int) -> Decoder:
+    decoder = build_decoder(config.decoder, len(vocabulary), channels)
+    if config.glove:
+        embedding = decoder.embedding.weight.data
+        glove = load_glove(config.glove, vocabulary, size=embedding.shape[1])
+        found = torch.from_numpy(glove.found)
+        embedding[found] = torch.from_numpy(glove.vectors)[found]
+        say(f"GloVe has vectors for {glove.coverage:.1%} of the vocabulary.")
+    return decoder
 
 
 def _continue_model(config: RunConfig, captions: list[str], folder: str) -> Model:
@@ -59,7 +62,7 @@ def _continue_model(config: RunConfig, captions: list[str], folder: str) -> Mode
     wanted = ", ".join(f"encoder.{key}={theirs}" for key, (_, theirs) in changes.items())
     require(not changes, f"{folder} was trained on another encoder. To start from it, set {wanted}.")
     vocabulary = parent.vocabulary.grow(captions)
-    decoder = build_decoder(config.decoder, len(vocabulary), parent.encoder.channels)
+    decoder = _new_decoder(config, vocabulary, parent.encoder.channels)
     decoder.inherit(parent.decoder)
     say(f"Starting from {folder}, with {len(vocabulary) - len(parent.vocabulary):,} new words.")
     return Model(parent.encoder, decoder, vocabulary, config.search, parent.tuned)
@@ -76,7 +79,4 @@ def first_model(config: RunConfig, training: Dataset) -> Model:
         "Set start_from to that run's folder, or set decoder.train_projection=true.",
     )
     encoder, vocabulary = load_encoder(config.encoder), Vocabulary.build(training.captions, config.vocabulary)
-    decoder = build_decoder(config.decoder, len(vocabulary), encoder.channels)
-    if config.glove:
-        _start_from_glove(decoder, vocabulary, config.glove)
-    return Model(encoder, decoder, vocabulary, config.search)
+    return Model(encoder, _new_decoder(config, vocabulary, encoder.channels), vocabulary, config.search)

@@ -11,7 +11,7 @@ import shlex
 import sys
 import time
 from collections.abc import Mapping
-from contextlib import nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +33,7 @@ from .loop import Job, Stage, best_line
 from .predict import make_accelerator
 from .run import CHECKPOINT_FILE, SCORES_FILE, Run, begin, claim, split_file
 from .start import first_model, usable, with_validation
+from .watch import check_trackers, watching
 
 # %% ../../nbs/07_training/07_train.ipynb #7d295e8a
 def _resume(job: Job) -> Checkpoint | None:
@@ -112,15 +113,14 @@ def train(
     started = time.monotonic()
     keep_memory_mapped()
     config, run, accelerator = _anchored(make_config(preset, settings)), Run(out), make_accelerator()
+    check_trackers(config.trackers)
     dataset = with_validation(usable(data))
     for note in dataset.notes:
         say(note)
 
-    with (
-        claim(run.folder) if accelerator.is_main_process else nullcontext(),
-        torch.random.fork_rng(devices=[]),
-    ):
+    with torch.random.fork_rng(devices=[]), ExitStack() as held:
         if accelerator.is_main_process:
+            held.enter_context(claim(run.folder))
             begin(run, config, dataset)
         accelerator.wait_for_everyone()
         if run.finished:
@@ -130,16 +130,9 @@ def train(
         training, validation = dataset.split("train"), dataset.split("val")
         say(f"Training on {len(training):,} images, and validating on {len(validation):,}.")
         model = first_model(config, training).to(accelerator.device)
-        job = Job(
-            config,
-            run,
-            model,
-            training,
-            validation,
-            accelerator,
-            Position(next(iter(config.stages))),
-            started,
-        )
+        watchers = held.enter_context(watching(run, config)) if accelerator.is_main_process else []
+        position = Position(next(iter(config.stages)))
+        job = Job(config, run, model, training, validation, accelerator, position, started, watchers)
         _run_stages(job)
         if accelerator.is_main_process:
             _finish(job)
