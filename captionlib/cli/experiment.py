@@ -7,6 +7,7 @@ __all__ = ['experiment']
 
 # %% ../../nbs/reference/15_cli_experiment.ipynb #e3470462
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,9 @@ def _print_tables(*tables: Any, style: str) -> None:
     click.echo("\n\n\n".join(texts))
 
 
+_settings_option: Callable[[Callable[..., None]], Callable[..., None]] = set_option(
+    "Change a setting in every run that has it. The runs get folders of their own. Repeatable."
+)
 _SETUP_OPTIONS = ("scale", "seeds", "settings", "glove", "out", "results")
 
 # %% ../../nbs/reference/15_cli_experiment.ipynb #0e3256dc
@@ -51,7 +55,7 @@ _SETUP_OPTIONS = ("scale", "seeds", "settings", "glove", "out", "results")
 @click.option(
     "--shard", default="1/1", metavar="I/N", callback=_parse_shard, help="Make share I of N of the runs."
 )
-@set_option("Change a setting in every run that has it. The runs get folders of their own. Repeatable.")
+@_settings_option
 @click.option("--glove", default="data/glove", show_default=True, metavar="PATH", help="The word vectors.")
 @click.option("--out", default="runs", show_default=True, metavar="DIR", help="Runs go to DIR/DATASET/RUN.")
 @click.option(

@@ -103,9 +103,10 @@ class Trial:
 
 def best(trials: Sequence[Trial]) -> Trial | None:
     """The trial with the highest validation score, the first of equals; or None until all have finished."""
-    if not all(trial.has("val") for trial in trials):
+    distinct = dict.fromkeys(trials)
+    if not all(trial.has("val") for trial in distinct):
         return None
-    return max(trials, key=lambda trial: trial.result.scores["val"]["scores"][trial.config.select_by])
+    return max(distinct, key=lambda trial: trial.result.scores["val"]["scores"][trial.config.select_by])
 
 # %% ../../nbs/08_experiments/01_trials.ipynb #900864f2
 def require_same_data(runs: Iterable[Run], digests: Mapping[str, str] | None = None) -> None:
