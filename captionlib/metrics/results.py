@@ -145,7 +145,7 @@ class Scores(Mapping[str, float]):
 def _parse_counts(saved: Mapping[str, Any], wanted: Sequence[str]) -> Scores:
     if saved["format"] != _FORMAT:
         raise ValueError(f"its format is {saved['format']!r}, not {_FORMAT!r}")
-    metrics = [name for name in choose_metrics(saved["metrics"]) if name in wanted]
+    metrics = [name for name in choose_metrics(list(saved["metrics"])) if name in wanted]
     unavailable = {name: str(saved["unavailable"][name]) for name in metrics if name in saved["unavailable"]}
     ids = list(by_id("ids", [(image, None) for image in saved["ids"]])[0].ids.values())
     counts = {}
