@@ -16,6 +16,7 @@ from torch.nn import functional as F
 
 from .cells import Multiply, apply_layer, xavier_linear
 from .contract import Tensors
+from .packing import rows_by
 from .unrolling import is_eager_on_cpu
 
 # %% ../../nbs/04_decoders/05_additive.ipynb #604b4897
@@ -34,21 +35,15 @@ def attend(memory: Tensors, queries: Tensor, w: Tensor, owner: Tensor) -> tuple[
 _CHUNK = 2**20  # numbers in flight at once: 4 MB of float32
 
 
-def _chunks(table: Tensor, count: int) -> Iterator[tuple[slice, Tensor]]:
-    """Slices of `count` rows, each with room for one of `table`'s images a row. The room is reused."""
-    size = max(1, _CHUNK // table[0].numel())
-    room = table.new_empty(min(size, count), *table.shape[1:])
-    for first in range(0, count, size):
-        yield slice(first, first + size), room[: count - first]
-
-
 def _squashed(decays: Tensor, queries: Tensor, owner: Tensor) -> Iterator[tuple[slice, Tensor]]:
-    """(tanh(key + query) + 1) / 2, chunk by chunk."""
-    growths = (2 * queries[:, None]).exp_()
-    for rows, room in _chunks(decays, len(owner)):
+    """(tanh(key + query) + 1) / 2 for a few rows at a time. Each chunk overwrites the last."""
+    size, growths = max(1, _CHUNK // decays[0].numel()), (2 * queries[:, None]).exp_()
+    room = decays.new_empty(min(size, len(owner)), *decays.shape[1:])
+    for first in range(0, len(owner), size):
+        rows = slice(first, first + size)
         growth = growths[rows]
-        torch.index_select(decays, 0, owner[rows], out=room).add_(growth)
-        yield rows, torch.div(growth, room, out=room)
+        chunk = torch.index_select(decays, 0, owner[rows], out=room[: len(growth)])
+        yield rows, torch.div(growth, chunk.add_(growth), out=chunk)
 
 
 class _Scores(torch.autograd.Function):
@@ -88,9 +83,8 @@ class _RegionsGradient(torch.autograd.Function):
     @once_differentiable
     def backward(context: Any, upstream: Tensor, for_regions: Tensor) -> tuple[Tensor | None, ...]:
         weights, owner = context.saved_tensors
-        for rows, room in _chunks(for_regions, len(owner)):
-            torch.mul(weights[rows, :, None], upstream[rows, None], out=room)
-            for_regions.index_add_(0, owner[rows], room)
+        rows = rows_by(owner)
+        for_regions[: rows.height].baddbmm_(rows.pad(weights).mT, rows.pad(upstream))
         return upstream, for_regions, None, None
 
 

@@ -7,6 +7,7 @@ __all__ = ['Product', 'unroll', 'unroll_with_words', 'Multiplier', 'Tree', 'pref
 
 # %% ../../nbs/04_decoders/04a_unrolling.ipynb #4f992686
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 
@@ -69,7 +70,8 @@ def unroll_with_words(layer: nn.Linear, vectors: Tensor, which: Tensor, sizes: l
     return _unroll(for_rest, F.embedding(which, F.linear(vectors, for_word, layer.bias)), sizes)
 
 
-class Multiplier(NamedTuple):
+@dataclass(frozen=True)
+class Multiplier:
     """The `multiply` of one step: it runs a layer's `Product` in place of the layer."""
 
     products: dict[nn.Linear, Product]
@@ -134,6 +136,6 @@ def compiled(function: Callable[..., _Result]) -> Callable[..., _Result]:
 # %% ../../nbs/04_decoders/04a_unrolling.ipynb #48b9bba7
 def is_eager_on_cpu(x: Tensor) -> bool:
     """Whether work on `x` runs on the CPU at full precision, with no compiler or exporter recording it."""
-    if torch.compiler.is_compiling() or torch.jit.is_tracing():
+    if torch.compiler.is_compiling() or torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
         return False
     return x.is_cpu and x.element_size() >= 4 and not torch.is_autocast_enabled("cpu")
