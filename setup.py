@@ -20,8 +20,10 @@ setup(
     license="MIT",
     python_requires=f">={settings['min_python']}",
     packages=find_packages(include=["captionlib", "captionlib.*"]),
-    package_data={"captionlib": ["py.typed"]},
+    package_data={"captionlib": ["py.typed", "report/page.html", "captioners/bundled/*"]},
     install_requires=settings["requirements"].split(),
-    extras_require={name: settings[f"{name}_requirements"].split() for name in ("coco", "lab", "dev")},
+    extras_require={
+        name: settings[f"{name}_requirements"].split() for name in ("coco", "onnx", "lab", "dev")
+    },
     entry_points={"console_scripts": ["captionlib = captionlib.cli.main:main"]},
 )

@@ -1,6 +1,6 @@
 """Run notebooks and store their outputs: python .ci/outputs.py [--slow] NOTEBOOK...
 
-Cells that are not run (`#| gpu`, `#| eval: false`, and `#| slow` without --slow) keep the outputs that they have.
+Cells that are not run (`#| gpu`, `#| eval: false`, `#| slow` without --slow) keep their outputs.
 """
 
 import os

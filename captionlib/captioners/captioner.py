@@ -18,6 +18,7 @@ from PIL import Image
 
 from .caption import Caption
 from .folder import Model, read_model, write_model
+from .sharing import BUNDLED, model_folder_of, push_to_hub
 from ..core.config import override
 from ..core.errors import CaptionlibError, progress
 from ..data.images import Photo
@@ -25,7 +26,8 @@ from ..features.devices import best_device
 from ..features.encoders import Features
 from ..features.extraction import encode_photos
 from ..search.config import SearchConfig
-from ..search.generate import Hypothesis, generate
+from ..search.drafts import Hypothesis
+from ..search.generate import generate
 
 # %% ../../nbs/06_captioners/03_captioner.ipynb #ca1a9a26
 SEARCH_BATCH = 128  # images searched at once
@@ -43,17 +45,24 @@ class Captioner(Model):
     """A trained model. Call it on a photo, or on a list of them."""
 
     @classmethod
-    def load(cls, folder: str | Path, *, encoder: str | Path | None = None) -> Self:
-        """Open a model or run folder. `encoder` is a local copy of its encoder, for use without the hub."""
-        model = read_model(Path(folder).expanduser(), str(encoder) if encoder else None)
+    def load(cls, folder: str | Path = BUNDLED, *, encoder: str | Path | None = None) -> Self:
+        """Open a model or run folder, a hub id or, by default, the model that ships with the package.
+
+        `encoder` is a local copy of the model's encoder, for use without the hub.
+        """
+        model = read_model(model_folder_of(folder), str(encoder) if encoder else None)
         return cls(**vars(model)).to(best_device())
 
     def save(self, folder: str | Path) -> None:
         """Write a model folder, which `load` opens."""
         write_model(self, Path(folder).expanduser())
 
+    def push_to_hub(self, repo_id: str, *, private: bool = True) -> str:
+        """Upload the model to the Hugging Face hub as `owner/name`, and give its address."""
+        return push_to_hub(self, repo_id, private)
+
     @overload
-    def __call__(self, photos: Photo, **search: Any) -> Caption: ...  # type: ignore[overload-overlap]
+    def __call__(self, photos: Photo, **search: Any) -> Caption: ...
     @overload
     def __call__(self, photos: Sequence[Photo], **search: Any) -> list[Caption]: ...
     def __call__(self, photos: Photo | Sequence[Photo], **search: Any) -> Caption | list[Caption]:

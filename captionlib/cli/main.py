@@ -21,10 +21,11 @@ from .data import check, convert
 from .download import download
 from .experiment import experiment
 from .models import caption, demo, evaluate, train
+from .report import export, report
 from .scoring import COMMANDS as SCORING_COMMANDS
 from ..core.errors import CaptionlibError, CaptionlibWarning
 
-# %% ../../nbs/reference/00_cli_main.ipynb #6c4a2695
+# %% ../../nbs/reference/00_cli_main.ipynb #e44000a7
 @click.group(
     commands=[
         demo,
@@ -35,6 +36,8 @@ from ..core.errors import CaptionlibError, CaptionlibWarning
         evaluate,
         caption,
         *SCORING_COMMANDS,
+        report,
+        export,
         experiment,
         cache,
         bench,
@@ -48,8 +51,8 @@ def commands() -> None:
     \b
     Examples:
       captionlib demo
+      captionlib caption dog.jpg holiday/
       captionlib train data/flickr8k --out runs/first
-      captionlib caption holiday/ --model runs/first
     """
 
 

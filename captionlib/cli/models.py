@@ -8,13 +8,13 @@ __all__ = ['set_option', 'train', 'evaluate', 'caption', 'demo']
 # %% ../../nbs/reference/02_cli_models.ipynb #bf431aea
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import click
 
-from .data import dataset_options
+from .data import Command, dataset_options
 
 # %% ../../nbs/reference/02_cli_models.ipynb #110421a7
 def _parse_settings(
@@ -29,7 +29,7 @@ def _parse_settings(
     return settings
 
 
-def set_option(help_text: str) -> Any:
+def set_option(help_text: str) -> Callable[[Command], Command]:
     """The repeatable `--set KEY=VALUE`, passed to a command as the dictionary `settings`."""
     return click.option(
         "--set", "settings", multiple=True, metavar="KEY=VALUE", callback=_parse_settings, help=help_text
@@ -110,7 +110,9 @@ def evaluate(
 # %% ../../nbs/reference/02_cli_models.ipynb #7478caeb
 @click.command()
 @click.argument("paths", nargs=-1, required=True, metavar="PATH...")
-@click.option("--model", required=True, metavar="RUN", help="A run or model folder.")
+@click.option(
+    "--model", default="bundled", show_default=True, metavar="RUN", help="A run folder, or a hub id."
+)
 @click.option("--encoder", metavar="DIR", help="A local copy of the model's encoder, in place of the hub's.")
 @click.option(
     "--out", type=click.Path(path_type=Path), metavar="FILE", help="Also write a .csv or .json file."
@@ -135,7 +137,7 @@ def caption(
 
     \b
     Examples:
-      captionlib caption dog.jpg holiday/ --model runs/fast
+      captionlib caption dog.jpg holiday/
       captionlib caption holiday/ --model runs/fast --out captions.csv
     """
     if out and out.suffix.lower() not in (".csv", ".json"):
@@ -178,15 +180,16 @@ def caption(
     help="Where the scenes, the run and the pictures go.",
 )
 def demo(out: Path) -> None:
-    """Train on generated scenes, and draw where the model looks. Needs no data.
+    """Train on generated scenes, and draw where the model looks; then caption a real photo.
 
     \b
     Example:
       captionlib demo --out runs/demo
     """
-    from captionlib.training.demo import run_demo
+    from captionlib.training.demo import caption_real_photo, run_demo
 
     found = run_demo(out)
     click.echo(f"{found}\n\nPictures:")
     for picture in found.pictures:
         click.echo(f"  {picture}")
+    click.echo(f"\n{caption_real_photo(out)}")

@@ -115,7 +115,7 @@ def _unknown(key: str, known: list[str]) -> CaptionlibError:
 # %% ../../nbs/00_core/02_config.ipynb #cf1dc736
 def flatten(config: Any) -> dict[str, Any]:
     """Every setting of a config, by dotted key."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for field in dataclasses.fields(config):
         value = getattr(config, field.name)
         if dataclasses.is_dataclass(value):

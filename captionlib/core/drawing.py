@@ -90,7 +90,7 @@ def _panels(
         [row for line in title.splitlines() for row in textwrap.wrap(line, int(side * 13))]
         for title in titles
     ]
-    figure = new_figure(columns * side, rows * (side + 0.16 * max(map(len, wrapped))))
+    figure = new_figure(columns * side, 0.1 + rows * (side + 0.18 * max(map(len, wrapped))))
     for index, (picture, lines) in enumerate(zip(pictures, wrapped, strict=True)):
         axes = figure.add_subplot(rows, columns, index + 1)
         axes.imshow(picture, interpolation="nearest" if max(picture.shape) <= 128 else "antialiased")

@@ -55,7 +55,7 @@ def progress(
     """A progress bar on standard error, which clears itself when it ends."""
     watched = sys.stderr.isatty() or "ipykernel" in sys.modules
     return tqdm(
-        iterable,  # type: ignore[arg-type]
+        iterable,
         total=total,
         desc=description,
         unit=unit,

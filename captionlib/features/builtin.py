@@ -66,7 +66,7 @@ class _Filters(nn.Module):
         colour = F.normalize(hue, dim=2, eps=0.02)
         around = (near * (colour @ colour.mT) ** 8) @ outline / 4
 
-        place = (2 * cells / (_SIDE - 1) - 1).expand(len(pixels), -1, -1)
+        place = (2 * cells / (_SIDE - 1) - 1).expand(pixels.shape[0], -1, -1)
         pairs = colour[..., None] * torch.cat([2 * place, around[..., -2:]], dim=2)[..., None, :]
         regions = torch.cat(
             [2 * hue.sqrt(), outline, around, place, 2 * cover * place, pairs.flatten(2)], dim=2

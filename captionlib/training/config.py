@@ -75,7 +75,7 @@ class RunConfig:
     self_critical: SelfCriticalConfig = SelfCriticalConfig()
     select_by: Literal["cider", "bleu4"] = "cider"  # the validation score that picks the best epoch
     glove: str | None = None  # a file of word vectors to start the embeddings from
-    start_from: str | None = None  # a model or run folder to start from
+    start_from: str | None = None  # a model or run folder, a hub id, or "bundled"
     precision: Literal["auto", "float32", "bfloat16"] = "auto"  # auto: bfloat16 on GPUs that have it
     seed: int = 0
     cache: bool = True  # if not, photos are encoded afresh every epoch

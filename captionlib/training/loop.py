@@ -64,9 +64,8 @@ class Job:
         """Whether products are computed in half precision."""
         if self.config.precision != "auto":
             return self.config.precision == "bfloat16"
-        return self.accelerator.device.type == "cuda" and torch.cuda.is_bf16_supported(
-            including_emulation=False
-        )
+        on_cuda = bool(self.accelerator.device.type == "cuda")
+        return on_cuda and torch.cuda.is_bf16_supported(including_emulation=False)
 
 # %% ../../nbs/07_training/05_loop.ipynb #9c8c760a
 def _shares(job: Job, plan: list[Rows], feed: Feed) -> Iterator[Share]:
@@ -90,7 +89,7 @@ def _shares(job: Job, plan: list[Rows], feed: Feed) -> Iterator[Share]:
 # %% ../../nbs/07_training/05_loop.ipynb #9e6491e6
 def best_line(history: list[dict[str, Any]], metric: str) -> dict[str, Any]:
     """The line of the history with the highest validation score."""
-    return max(reversed(history), key=lambda line: line[metric])
+    return max(history[::-1], key=lambda line: float(line[metric]))
 
 
 def _out_of_patience(position: Position, metric: str, patience: int | None) -> bool:

@@ -12,6 +12,7 @@ from pathlib import Path
 import torch
 
 from ..captioners.folder import Model, read_model
+from ..captioners.sharing import model_folder_of
 from ..core.config import differences, require
 from ..core.errors import say
 from ..data.check import drop_unreadable
@@ -57,7 +58,7 @@ def _new_decoder(config: RunConfig, vocabulary: Vocabulary, channels: int) -> De
 
 
 def _continue_model(config: RunConfig, captions: list[str], folder: str) -> Model:
-    parent = read_model(Path(folder).expanduser())
+    parent = read_model(model_folder_of(folder))
     changes = differences(config.encoder, parent.encoder.config)
     wanted = ", ".join(f"encoder.{key}={theirs}" for key, (_, theirs) in changes.items())
     require(not changes, f"{folder} was trained on another encoder. To start from it, set {wanted}.")

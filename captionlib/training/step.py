@@ -17,6 +17,7 @@ from accelerate import Accelerator
 from torch import Tensor, nn
 
 from ..captioners.folder import Model
+from ..core.config import require
 from ..features.batches import Captions
 from ..features.encoders import Features
 from ..features.feed import Stored
@@ -36,9 +37,11 @@ class Objective(nn.Module, ABC):
 
     def __init__(self, model: Model, tune_encoder: bool = False, bfloat16: bool = False) -> None:
         super().__init__()
-        self.model, self.tune_encoder, self.bfloat16 = model, tune_encoder, bfloat16
+        self.model, self.tune_encoder, self.autocast = model, tune_encoder, bfloat16
         self.decoder = model.decoder
         if tune_encoder:
+            learns = next(model.encoder.last_stage.parameters(), None) is not None
+            require(learns, f"The last stage of {model.encoder.config.name} has no weights to tune.")
             self.last_stage = model.encoder.last_stage.requires_grad_(True)
             model.tuned = True
 
@@ -54,7 +57,7 @@ class Objective(nn.Module, ABC):
     def forward(self, batch: Batch) -> Tensor:
         """The loss of a batch, summed over its words."""
         device = batch.stored[0].device.type
-        with torch.autocast(device, torch.bfloat16) if self.bfloat16 else nullcontext():
+        with torch.autocast(device, torch.bfloat16) if self.autocast else nullcontext():
             return self.loss(self.features(batch.stored), batch)
 
     @abstractmethod

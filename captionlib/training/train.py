@@ -114,6 +114,8 @@ def train(
     keep_memory_mapped()
     config, run, accelerator = _anchored(make_config(preset, settings)), Run(out), make_accelerator()
     check_trackers(config.trackers)
+    if accelerator.device.type == "cuda":
+        torch.compiler.reset()  # an earlier run's compiled steps would use up this one's quota of graphs
     dataset = with_validation(usable(data))
     for note in dataset.notes:
         say(note)
