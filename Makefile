@@ -4,7 +4,7 @@ VENV := .venv
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow lab export outputs
+.PHONY: demo test test-slow lab export outputs site
 
 demo: $(VENV)/.base
 	$(BIN)/captionlib demo
@@ -15,7 +15,7 @@ lab: $(VENV)/.lab
 test: $(VENV)/.dev
 	$(BIN)/python .ci/checks.py
 
-test-slow: $(VENV)/.dev
+test-slow: $(VENV)/.lab
 	$(BIN)/python .ci/checks.py --slow
 
 # Format and clean the notebooks, then export them to captionlib/.
@@ -28,15 +28,21 @@ export: $(VENV)/.dev
 outputs: export
 	$(BIN)/python .ci/outputs.py $(NB)
 
+# Build the website in _docs/ from the stored outputs. For a few pages only: make site NB=nbs/index.ipynb
+site: $(VENV)/.base
+	@command -v quarto >/dev/null || { echo "make site needs Quarto on PATH. Install it from" \
+		"https://quarto.org/docs/get-started/, or with: conda install -c conda-forge quarto" >&2; exit 1; }
+	$(BIN)/python .ci/build_site.py $(NB)
+
 $(VENV)/.base: settings.ini setup.py
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet -e .
 	touch $@
 
 $(VENV)/.lab: $(VENV)/.base
-	$(BIN)/pip install --quiet -e ".[lab,coco]"
+	$(BIN)/pip install --quiet -e ".[lab,dev,coco,onnx]"
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.base
-	$(BIN)/pip install --quiet -e ".[dev,coco]"
+	$(BIN)/pip install --quiet -e ".[dev,coco,onnx]"
 	touch $@
