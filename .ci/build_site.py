@@ -30,7 +30,7 @@ STYLE = """
 pre, pre.sourceCode { font-size: 0.75rem; }
 .cell-output-display table { width: auto; }
 math[display="block"] { margin: 1em 0; overflow-x: auto; }
-strong { font-weight: 700; }
+strong a { font-weight: inherit; }
 details { margin-bottom: 1em; }
 """
 
