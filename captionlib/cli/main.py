@@ -7,6 +7,7 @@ __all__ = ['commands', 'main']
 
 # %% ../../nbs/reference/00_cli_main.ipynb #481179a6
 import io
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -84,5 +85,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
             )
         except (CaptionlibError, OSError) as error:
             _fail(f"Error: {error}", 1)
-        except MemoryError:
-            _fail("Error: out of memory.", 1)
+        except (MemoryError, RuntimeError) as error:  # torch has no one class for running out of memory
+            if isinstance(error, RuntimeError) and not re.search("out of memory|allocate memory", str(error)):
+                raise
+            _fail("Error: out of memory. Use a smaller model or, in training, try --set accumulate=4.", 1)

@@ -41,6 +41,7 @@ def _print_once(text: str) -> None:
         click.echo(text)
 
 
+_encoder_option = click.option("--encoder", metavar="DIR", help="A local copy of the model's encoder.")
 _beam_option = click.option("--beam", type=int, metavar="K", help="The beam's width; 1 is greedy search.")
 _search_option = set_option("Change a search setting, such as no_repeat_ngram=3, n_best=3 or sample=true.")
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -75,6 +76,7 @@ def train(data: str, out: str, preset: str, settings: dict[str, str], **options:
 @click.option("--split", help="train, val, test or all.  [default: test, or val if there is none]")
 @click.option("--metrics", metavar="A,B", help="Which metrics, such as bleu4,cider.  [default: all]")
 @click.option("--out", metavar="FILE", help="Also write the captions here, in COCO's results format.")
+@_encoder_option
 @_beam_option
 @_search_option
 @_json_option
@@ -85,6 +87,7 @@ def evaluate(
     split: str | None,
     metrics: str | None,
     out: str | None,
+    encoder: str | None,
     beam: int | None,
     settings: dict[str, Any],
     as_json: bool,
@@ -104,7 +107,9 @@ def evaluate(
 
     search = settings if beam is None else settings | {"beam": beam}
     names = metrics.split(",") if metrics else None
-    scores = evaluate(run, load_dataset(data, **options), split, metrics=names, search=search, out=out)
+    scores = evaluate(
+        run, load_dataset(data, **options), split, metrics=names, search=search, out=out, encoder=encoder
+    )
     _print_once(json.dumps(scores.to_dict(), indent=1) if as_json else str(scores))
 
 # %% ../../nbs/reference/02_cli_models.ipynb #7478caeb
@@ -113,7 +118,7 @@ def evaluate(
 @click.option(
     "--model", default="bundled", show_default=True, metavar="RUN", help="A run folder, or a hub id."
 )
-@click.option("--encoder", metavar="DIR", help="A local copy of the model's encoder, in place of the hub's.")
+@_encoder_option
 @click.option(
     "--out", type=click.Path(path_type=Path), metavar="FILE", help="Also write a .csv or .json file."
 )
@@ -138,17 +143,25 @@ def caption(
     \b
     Examples:
       captionlib caption dog.jpg holiday/
-      captionlib caption holiday/ --model runs/fast --out captions.csv
+      captionlib caption holiday/ --model runs/fast --out holiday.csv
     """
     if out and out.suffix.lower() not in (".csv", ".json"):
         raise click.BadParameter(f"{out} must end in .csv or .json.", param_hint="--out")
     from captionlib.captioners.captioner import Captioner
-    from captionlib.captioners.output import as_record, list_photos, save_beside, save_captions
+    from captionlib.captioners.output import (
+        as_record,
+        check_replaceable,
+        list_photos,
+        save_beside,
+        save_captions,
+    )
     from captionlib.core.config import override, require
     from captionlib.core.errors import warn
     from captionlib.features.devices import keep_memory_mapped
 
     keep_memory_mapped()
+    if out:
+        check_replaceable(out)
     photos = list_photos(paths)
     require(bool(photos), "There is nothing to caption.")
     captioner = Captioner.load(model, encoder=encoder)

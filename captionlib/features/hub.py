@@ -131,7 +131,8 @@ def _fetch(repository: str, weights: bool) -> Path:
             f"Cannot download {repository} from the Hugging Face hub ({type(error).__name__}). Check the "
             "connection, or use a local folder: on a machine with a connection, run "
             f"`hf download {repository} --local-dir FOLDER`, copy the folder here, and give it as the "
-            "encoder's name (`--set encoder.name=FOLDER`). The encoder 'builtin' needs no download."
+            "encoder (`--set encoder.name=FOLDER` to train, `--encoder FOLDER` with a saved model). "
+            "The encoder 'builtin' needs no download."
         ) from error
 
 # %% ../../nbs/03_features/02_hub.ipynb #fa357596

@@ -16,10 +16,11 @@ from accelerate.utils import gather_object
 
 from ..captioners.caption import Caption
 from ..captioners.captioner import Captioner
+from ..captioners.output import check_replaceable
 from ..core.config import override
 from ..core.errors import CaptionlibError, say, warn
 from ..core.files import write_json
-from ..data.dataset import Dataset, ImageId
+from ..data.dataset import Dataset, ImageId, split_name
 from ..data.predictions import save_predictions
 from ..features.devices import keep_memory_mapped
 from ..metrics.catalogue import choose_metrics
@@ -49,13 +50,22 @@ def _choose_split(dataset: Dataset, split: str | None) -> Dataset:
         return dataset
     if split is None and "test" not in dataset.splits:
         say("The data has no test split, so its validation split is scored.")
-        return with_validation(dataset).split("val")
+        split = "val"
+    if split and split_name(split) != "test" and "train" in dataset.splits:
+        dataset = with_validation(dataset)  # as training saw it
     return dataset.split(split or "test")
 
 
 def _is_own_split(run: Run, split: str, examples: Dataset) -> bool:
-    finished = (run.folder / CONFIG_FILE).exists() and run.finished
-    return finished and split in ("val", "test") and run.record["data"].get(split) == digest_split(examples)
+    if split not in ("val", "test") or not (run.folder / CONFIG_FILE).exists():
+        return False
+    if run.record["data"].get(split) != digest_split(examples):
+        warn(
+            f"This is not the {split} split that {run.folder} set aside, so the scores are not saved there. "
+            "If it is the same data split another way, it holds training photos and the scores are too high."
+        )
+        return False
+    return run.finished
 
 
 def _record(run: Run, split: str, scores: Scores) -> None:
@@ -84,15 +94,19 @@ def evaluate(
     metrics: Sequence[str] | None = None,
     search: Mapping[str, Any] | None = None,
     out: str | Path | None = None,
+    encoder: str | Path | None = None,
 ) -> Scores:
     """Caption a split and score it: by default the test split, or else validation. `"all"` is every image.
 
     `search` changes a trained model's search settings. `out` is a COCO results file for the captions.
+    `encoder` is a local copy of a saved model's encoder.
     """
     keep_memory_mapped()
     metrics = choose_metrics(metrics)  # a misspelt name is refused before any photo is encoded
+    if out:
+        check_replaceable(Path(out))
     run = Run(model) if isinstance(model, str | Path) else model
-    captioner: AnyCaptioner = run.captioner() if isinstance(run, Run) else run
+    captioner: AnyCaptioner = Captioner.load(run.folder, encoder=encoder) if isinstance(run, Run) else run
     examples = _choose_split(usable(data), split)
     for note in examples.notes:
         say(note)

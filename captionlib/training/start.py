@@ -62,7 +62,7 @@ def _continue_model(config: RunConfig, captions: list[str], folder: str) -> Mode
     changes = differences(config.encoder, parent.encoder.config)
     wanted = ", ".join(f"encoder.{key}={theirs}" for key, (_, theirs) in changes.items())
     require(not changes, f"{folder} was trained on another encoder. To start from it, set {wanted}.")
-    vocabulary = parent.vocabulary.grow(captions)
+    vocabulary = Vocabulary(parent.vocabulary.words, config.vocabulary).grow(captions)
     decoder = _new_decoder(config, vocabulary, parent.encoder.channels)
     decoder.inherit(parent.decoder)
     say(f"Starting from {folder}, with {len(vocabulary) - len(parent.vocabulary):,} new words.")

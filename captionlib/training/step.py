@@ -10,6 +10,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import torch
@@ -23,9 +24,13 @@ from ..features.encoders import Features
 from ..features.feed import Stored
 from .config import StageConfig
 
-# %% ../../nbs/07_training/01_step.ipynb #81ab4f90
-class Batch(NamedTuple):
-    """B training images with their captions."""
+# %% ../../nbs/07_training/01_step.ipynb #f6b13eb2
+@dataclass(frozen=True)
+class Batch:
+    """B training images with their captions.
+
+    Not a tuple, whose tensors `DistributedDataParallel` would move to the GPU: captions must stay on the CPU.
+    """
 
     images: list[int]  # positions in the training split
     stored: Stored
@@ -124,6 +129,7 @@ def take_step(
     if stage.clamp:
         nn.utils.clip_grad_value_(learning, stage.clamp / share.words)
     optimiser.step()
-    loss += 0 * norm  # a gradient that is not finite must show in the loss, for the loop to notice
+    if accelerator.scaler is None:  # a launcher's float16 scaler skips such steps by itself
+        loss += 0 * norm  # a gradient that is not finite must show in the loss, for the loop to notice
     mean: Tensor = accelerator.reduce(loss, "mean")
     return mean

@@ -17,7 +17,7 @@ from typing import Any
 
 import torch
 
-from ..captioners.folder import read_model
+from ..captioners.folder import MODEL_FILE, Model, read_model
 from ..core.config import require
 from ..core.drawing import png_bytes
 from ..core.errors import say
@@ -50,6 +50,12 @@ def _resume(job: Job) -> Checkpoint | None:
         f"Resuming {job.run.folder} at {position.stage} epoch {position.epoch + 1}, step {position.step + 1}."
     )
     return checkpoint
+
+
+def _model_to_train(run: Run, config: RunConfig, training: Dataset) -> Model:
+    """A run that has saved a model resumes from its own files, and no longer needs those it started from."""
+    saved = all((run.folder / name).exists() for name in (CHECKPOINT_FILE, MODEL_FILE))
+    return read_model(run.folder) if saved else first_model(config, training)
 
 
 def _run_stages(job: Job) -> None:
@@ -131,7 +137,7 @@ def train(
 
         training, validation = dataset.split("train"), dataset.split("val")
         say(f"Training on {len(training):,} images, and validating on {len(validation):,}.")
-        model = first_model(config, training).to(accelerator.device)
+        model = _model_to_train(run, config, training).to(accelerator.device)
         watchers = held.enter_context(watching(run, config)) if accelerator.is_main_process else []
         position = Position(next(iter(config.stages)))
         job = Job(config, run, model, training, validation, accelerator, position, started, watchers)
