@@ -156,7 +156,7 @@ def export_onnx(captioner: Model, folder: str | Path) -> None:
     """Write `encoder.onnx`, `start.onnx`, `step.onnx` and `captioner.json`: all that a caption needs."""
     require(
         find_spec("onnxscript") is not None,
-        'Exporting needs the packages onnx and onnxscript. Run `pip install "captionlib[onnx]"`.',
+        "Exporting needs the packages onnx and onnxscript. Run `pip install onnx onnxscript`.",
     )
     folder, preprocessing = Path(folder).expanduser(), captioner.encoder.preprocessing
     encoder, decoder = copy.deepcopy((captioner.encoder, captioner.decoder))

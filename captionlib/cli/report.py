@@ -50,7 +50,7 @@ def export(run: str, out: str, encoder: str | None) -> None:
     """Export a model to ONNX, to run without PyTorch.
 
     It writes encoder.onnx, start.onnx, step.onnx and captioner.json. The notebook 06_captioners/06_onnx has
-    the short loop that drives them. Needs `pip install "captionlib[onnx]"`.
+    the short loop that drives them. Needs `pip install onnx onnxscript`.
 
     \b
     Example:

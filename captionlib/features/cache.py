@@ -18,6 +18,7 @@ from torch import Tensor
 
 from ..core.errors import CaptionlibError, progress, say
 from ..core.files import format_bytes
+from .devices import release_free_memory
 from .encoders import Encoder
 from .extraction import best_batch_size, encode_pixels, read_batches
 from .shelves import Shelf, photo_keys
@@ -134,6 +135,7 @@ class _CachedStore(FeatureStore):
                             f"The photo {path} changed during the run. Start the run again."
                         )
                 self._shelf.add(keys, rows)
+                release_free_memory()
         advance(len(job) - len(keys))
         return True
 

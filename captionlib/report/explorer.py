@@ -46,9 +46,7 @@ def _widgets() -> Any:
     try:
         return import_module("ipywidgets")
     except ImportError as error:
-        raise CaptionlibError(
-            'The explorer needs ipywidgets. Run `pip install "captionlib[lab]"`.'
-        ) from error
+        raise CaptionlibError("The explorer needs ipywidgets. Run `pip install ipywidgets`.") from error
 
 
 class Explorer:

@@ -24,6 +24,7 @@ from ..core.files import write_json
 from ..data.dataset import Dataset
 from ..data.predictions import save_predictions
 from ..features.batches import CaptionTable, Rows, cut_batch, plan_epoch
+from ..features.devices import release_free_memory
 from ..features.feed import Feed
 from ..metrics.catalogue import WITHOUT_JAVA
 from ..metrics.scoring import References, score
@@ -159,6 +160,7 @@ class Stage:
                 self.unread.append((plan[step], loss))
                 if len(self.unread) == STEPS_PER_READING:
                     bar.set_postfix_str(f"loss {self.read_losses():.2f}", refresh=False)
+                    release_free_memory()
                 if job.seconds - position.seconds > 60 * job.config.checkpoint_minutes:
                     self.save()
         self.read_losses()
