@@ -1471,6 +1471,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '', 'doc_host': '', 'git_url
                                                                                           'captionlib/features/devices.py'),
                                              'captionlib.features.devices.describe_hardware': ( '03_features/devices.html#describe_hardware',
                                                                                                 'captionlib/features/devices.py'),
+                                             'captionlib.features.devices.has_bfloat16': ( '03_features/devices.html#has_bfloat16',
+                                                                                           'captionlib/features/devices.py'),
                                              'captionlib.features.devices.keep_memory_mapped': ( '03_features/devices.html#keep_memory_mapped',
                                                                                                  'captionlib/features/devices.py'),
                                              'captionlib.features.devices.peak_memory': ( '03_features/devices.html#peak_memory',

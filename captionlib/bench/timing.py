@@ -12,6 +12,8 @@ from typing import NamedTuple
 
 import torch
 
+from ..features.devices import has_bfloat16
+
 # %% ../../nbs/09_bench/00_timing.ipynb #500825d0
 class Job(NamedTuple):
     """Work that can be repeated, and how many items (captions, images, operations) each run handles."""
@@ -42,8 +44,7 @@ def take_turns(
 # %% ../../nbs/09_bench/00_timing.ipynb #ac304b3c
 def working_precision(device: torch.device) -> torch.dtype:
     """The number format of the matrix products in training on `device`."""
-    has_bfloat16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.bfloat16 if has_bfloat16 else torch.float32
+    return torch.bfloat16 if has_bfloat16(device) else torch.float32
 
 
 def _products(size: int, count: int, device: torch.device) -> Job:

@@ -42,24 +42,25 @@ def as_record(caption: Caption) -> dict[str, Any]:
     return record
 
 
+_CSV_HEADER = "\ufeffimage,caption,logprob\r\n"
+
+
 def save_captions(path: Path, captions: Sequence[Caption]) -> None:
     """Write captions as JSON if the name ends in `.json`, and otherwise as CSV."""
     if path.suffix.lower() == ".json":
         write_json(path, [as_record(caption) for caption in captions])
         return
     table = io.StringIO()
-    writer = csv.writer(table)
-    writer.writerow(["image", "caption", "logprob"])
-    writer.writerows(
+    csv.writer(table).writerows(
         [spreadsheet_safe(str(one.photo)), spreadsheet_safe(one.text), f"{one.logprob:.4f}"]
         for one in captions
     )
-    write_text(path, "\ufeff" + table.getvalue())
+    write_text(path, _CSV_HEADER + table.getvalue())
 
 # %% ../../nbs/06_captioners/04_output.ipynb #fa3b8fd3
 def _holds_generated_captions(path: Path) -> bool:
     content = read_bytes(path)
-    if not content or content.startswith("\ufeffimage,caption,logprob\r\n".encode()):
+    if not content or content.startswith(_CSV_HEADER.encode()):
         return True
     with suppress(CaptionlibError, KeyError, TypeError):
         records = read_json(path)

@@ -18,6 +18,7 @@ from torch import Tensor
 from ..core.config import require
 from ..core.errors import CaptionlibError
 from ..data.images import Photo
+from .devices import has_bfloat16
 from .encoders import Encoder, Features
 
 # %% ../../nbs/03_features/06_extraction.ipynb #2da12134
@@ -73,9 +74,8 @@ def _keep_freed_memory() -> None:
 def encode_pixels(encoder: Encoder, pixels: Tensor, trunk_only: bool = False) -> tuple[Tensor, ...]:
     """Encode bytes as `(pooled, grid)` or `(trunk_output,)`, in float16 on the encoder's device."""
     _keep_freed_memory()
-    device = encoder.device.type
-    in_bfloat16 = device == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    with torch.no_grad(), torch.autocast(device, torch.bfloat16, enabled=in_bfloat16):
+    device = encoder.device
+    with torch.no_grad(), torch.autocast(device.type, torch.bfloat16, enabled=has_bfloat16(device)):
         outputs = (encoder.trunk(pixels),) if trunk_only else encoder(pixels)
     largest = torch.finfo(torch.float16).max
     return tuple(output.half().clamp(-largest, largest).contiguous() for output in outputs)

@@ -24,7 +24,7 @@ from ..core.files import write_json
 from ..data.dataset import Dataset
 from ..data.predictions import save_predictions
 from ..features.batches import CaptionTable, Rows, cut_batch, plan_epoch
-from ..features.devices import release_free_memory
+from ..features.devices import has_bfloat16, release_free_memory
 from ..features.feed import Feed
 from ..metrics.catalogue import WITHOUT_JAVA
 from ..metrics.scoring import References, score
@@ -65,8 +65,7 @@ class Job:
         """Whether products are computed in half precision."""
         if self.config.precision != "auto":
             return self.config.precision == "bfloat16"
-        on_cuda = bool(self.accelerator.device.type == "cuda")
-        return on_cuda and torch.cuda.is_bf16_supported(including_emulation=False)
+        return has_bfloat16(self.accelerator.device)
 
 # %% ../../nbs/07_training/05_loop.ipynb #9c8c760a
 def _shares(job: Job, plan: list[Rows], feed: Feed) -> Iterator[Share]:
