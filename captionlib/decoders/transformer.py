@@ -144,7 +144,8 @@ def _of_layer(tensors: Tensors, i: int) -> KeysValues:
 class _Refined(NamedTuple):
     """What the layers made of W words."""
 
-    x: Tensor  # (W, D)
+    x: Tensor  # (W, D) what the logits are read from
+    outputs: list[Tensor]  # each layer's, (W, D)
     so_far: list[KeysValues]  # each layer's, of the words
     weights: list[Tensor]  # each layer's, of the regions: (B, H, L, N)
     seating: Seating
@@ -210,6 +211,10 @@ class Transformer(Decoder):
         words, refined = self._read(self.prepare(features), captions)
         return output_loss(self._logits, refined.x, words.targets, self.config.label_smoothing)
 
+    def conclude(self, outputs: list[Tensor]) -> Tensor:
+        """The vectors (W, D) that the logits are read from, given each layer's output."""
+        return cast(Tensor, self.last_norm(outputs[-1]))
+
     def inherit(self, other: Decoder) -> None:
         """Copy another Transformer's weights. Shapes do not show the number of heads, so it is compared."""
         heads = other.config.heads if isinstance(other, Transformer) else self.config.heads
@@ -236,12 +241,13 @@ class Transformer(Decoder):
         return cast(Tensor, self.dropout(x))
 
     def _refine(self, x: Tensor, seating: Seating, memory: Tensors, state: Tensors | None = None) -> _Refined:
-        so_far, weights = [], []
+        outputs, so_far, weights = [], [], []
         for i, layer in enumerate(self.layers):
             x, seen, looked = layer(x, seating, _of_layer(memory, i), _of_layer(state, i) if state else None)
+            outputs.append(x)
             so_far.append(seen)
             weights.append(looked)
-        return _Refined(self.last_norm(x), so_far, weights, seating)
+        return _Refined(self.conclude(outputs), outputs, so_far, weights, seating)
 
     def _logits(self, x: Tensor) -> Tensor:
         output = self.embedding if self.output is None else self.output
