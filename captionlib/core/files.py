@@ -31,6 +31,8 @@ def atomic_path(path: str | Path) -> Iterator[Path]:
     path = Path(path)
     temporary = path.parent / f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}"
     try:
+        if path.exists() and not (path.is_file() or path.is_dir()):
+            raise OSError("it is not a regular file")  # the rename would replace a pipe or a device
         path.parent.mkdir(parents=True, exist_ok=True)
         yield temporary
         with temporary.open("r+b") as file:
