@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 from .folder import MODEL_FILE, VOCABULARY_FILE, WEIGHTS_FILE, Model, write_model
 from ..core.config import flatten, require
 from ..core.errors import CaptionlibError, say, suggest, warn
-from ..features.hub import quiet_libraries
+from ..features.hub import is_hub_id, quiet_libraries
 
 # %% ../../nbs/06_captioners/05_sharing.ipynb #99d67d49
 _CARD = """\
@@ -82,17 +82,6 @@ _CARD_FILE = "README.md"
 _PATIENCE = 5  # seconds to wait for the hub's first answer
 
 
-def _is_hub_id(name: str) -> bool:
-    from huggingface_hub.errors import HFValidationError
-    from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
-
-    try:
-        validate_repo_id(name)
-    except HFValidationError:
-        return False
-    return "/" in name
-
-
 def _upload(folder: Path, card: str, repo_id: str, private: bool) -> str:
     from huggingface_hub import CommitOperationAdd, HfApi
 
@@ -112,7 +101,7 @@ def _upload(folder: Path, card: str, repo_id: str, private: bool) -> str:
 
 def push_to_hub(model: Model, repo_id: str, private: bool = True) -> str:
     """Upload a model to the hub as `owner/name`, with a card if it has none, and give its address."""
-    require(_is_hub_id(repo_id), f"{repo_id!r} is not a hub id. Give one of the form 'owner/name'.")
+    require(is_hub_id(repo_id), f"{repo_id!r} is not a hub id. Give one of the form 'owner/name'.")
     if (encoder := model.encoder.config.name) != "builtin" and Path(encoder).expanduser().is_dir():
         warn(f"The encoder's folder {encoder} is not uploaded. Others need a copy, to give as `encoder=`.")
     with TemporaryDirectory() as folder:
@@ -181,9 +170,11 @@ def model_folder_of(name: str | Path) -> Path:
     if folder.is_dir():
         return folder
     require(not folder.exists(), f"{folder} is a file. Give the model's folder.")
+    if folder.parent != Path() and folder.parent.is_dir():  # a slip in a local path, such as runs/frist
+        raise CaptionlibError(f"There is no model folder at {folder}.{_similar_folder(folder)}")
     repo_id = name if isinstance(name, str) else name.as_posix()
     try:
-        require(_is_hub_id(repo_id), "it is not a hub id such as 'owner/name'.")
+        require(is_hub_id(repo_id), "it is not a hub id such as 'owner/name'.")
         return _fetch(repo_id)
     except CaptionlibError as error:
         raise CaptionlibError(
