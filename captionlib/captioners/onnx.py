@@ -27,6 +27,7 @@ from ..core.files import write_bytes, write_json
 from ..data.vocabulary import END, START
 from ..decoders.contract import Decoder, Tensors
 from ..features.encoders import Encoder, Features
+from ..features.extraction import to_float16
 from ..search.rules import word_logprobs
 
 # %% ../../nbs/06_captioners/06_onnx.ipynb #4df9e1ad
@@ -35,9 +36,8 @@ def _labelled(label: str, tensors: Tensors) -> Tensors:
 
 
 def _encode(encoder: Encoder, inputs: Tensors) -> Tensors:
-    largest = torch.finfo(torch.float16).max
     features = encoder(inputs["pixels"])._asdict()
-    return {name: part.clamp(-largest, largest).half().float() for name, part in features.items()}
+    return {name: to_float16(part).float() for name, part in features.items()}
 
 
 def _start(decoder: Decoder, inputs: Tensors) -> Tensors:
