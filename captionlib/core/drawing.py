@@ -5,6 +5,7 @@
 # %% ../../nbs/00_core/03_drawing.ipynb #e732d447
 from __future__ import annotations
 
+import base64
 import html
 import io
 import math
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 
 # %% auto #0
 __all__ = ['Picture', 'Curves', 'png_bytes', 'new_figure', 'draw_photos', 'spotlight', 'draw_attention', 'draw_curves',
-           'html_table']
+           'html_table', 'data_address']
 
 # %% ../../nbs/00_core/03_drawing.ipynb #a7243425
 def png_bytes(figure: Figure) -> bytes:
@@ -173,3 +174,8 @@ def html_table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> st
 
     body = "".join(row("td", cells) for cells in rows)
     return f"<table><thead>{row('th', header)}</thead><tbody>{body}</tbody></table>"
+
+# %% ../../nbs/00_core/03_drawing.ipynb #d318270a
+def data_address(content: bytes, kind: str) -> str:
+    """An address that holds a picture itself. `kind` is "png" or "jpeg"."""
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"

@@ -5,8 +5,7 @@
 # %% auto #0
 __all__ = ['ImageId', 'SPLITS', 'id_key', 'split_name', 'Example', 'Problem', 'Dataset', 'split_by_image']
 
-# %% ../../nbs/01_data/00_dataset.ipynb #efd2137f
-import base64
+# %% ../../nbs/01_data/00_dataset.ipynb #5b00d668
 import hashlib
 import html
 import io
@@ -16,7 +15,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import overload
 
-from ..core.drawing import html_table
+from ..core.drawing import data_address, html_table
 from ..core.errors import CaptionlibError
 from .images import load_image
 
@@ -74,7 +73,8 @@ def _thumbnail_html(path: Path | None) -> str:
     image.thumbnail((128, 128))
     buffer = io.BytesIO()
     image.save(buffer, "JPEG", quality=90)
-    return f'<img alt="" src="data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}">'
+    address = data_address(buffer.getvalue(), "jpeg")
+    return f'<img alt="" src="{address}">'
 
 
 def _preview_html(examples: Iterable[Example]) -> str:

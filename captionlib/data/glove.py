@@ -23,7 +23,7 @@ from numpy.typing import NDArray
 
 from ..core.errors import CaptionlibError, progress
 from .archives import expansion_error, expansion_limit, files_in, open_zip
-from .vocabulary import END, SPECIAL_WORDS, Vocabulary
+from .vocabulary import SPECIAL_WORDS, Vocabulary
 
 # %% ../../nbs/01_data/04_glove.ipynb #4b3fcb5e
 @dataclass(frozen=True, eq=False)
@@ -37,11 +37,6 @@ class WordVectors:
     def coverage(self) -> float:
         """The share of the vocabulary's words, special tokens apart, that have a vector."""
         return float(self.found[len(SPECIAL_WORDS) :].mean())
-
-    def running_coverage(self, vocabulary: Vocabulary, captions: Iterable[str]) -> float:
-        """The share of the captions' running words that have a vector."""
-        ids = [index for caption in captions for index in vocabulary.encode(caption)[1:] if index != END]
-        return float(self.found[ids].mean()) if ids else 1.0
 
 # %% ../../nbs/01_data/04_glove.ipynb #5e0bf59a
 MAX_LINE_BYTES = 64_000

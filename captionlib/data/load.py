@@ -74,7 +74,7 @@ def _drop_empty_captions(listing: Listing) -> None:
             listing.problems.append(
                 entry.problem("empty-caption", f"The entry for {quoted(entry.name)} has no caption.")
             )
-        elif any(written) and sum(map(bool, written)) > len(entry.captions):
+        elif sum(map(bool, written)) > len(entry.captions):
             listing.problems.append(
                 entry.problem("empty-caption", f"A caption of {quoted(entry.name)} is missing.")
             )

@@ -5,8 +5,7 @@
 # %% auto #0
 __all__ = ['Section', 'Report', 'report', 'reproduce', 'list_runs']
 
-# %% ../../nbs/08_experiments/08_report.ipynb #efd2137f
-import base64
+# %% ../../nbs/08_experiments/08_report.ipynb #e42fbc87
 import html
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from ..core.drawing import png_bytes
+from ..core.drawing import data_address, png_bytes
 from ..core.files import write_bytes, write_text
 from .design import Experiment, Split, Study, as_study
 from .estimate import forecast, format_duration
@@ -61,8 +60,8 @@ class Report:
         for table, drawings in self.sections.values():
             parts.append(table._repr_html_())
             for name, draw in drawings.items():
-                picture = base64.b64encode(png_bytes(draw())).decode()
-                parts.append(f'<img alt="{html.escape(name)}" src="data:image/png;base64,{picture}">')
+                address = data_address(png_bytes(draw()), "png")
+                parts.append(f'<img alt="{html.escape(name)}" src="{address}">')
         return "".join(parts)
 
 # %% ../../nbs/08_experiments/08_report.ipynb #9897d8ec

@@ -18,7 +18,7 @@ import jinja2
 
 from .. import __version__
 from ..core.config import flatten, require
-from ..core.drawing import png_bytes
+from ..core.drawing import data_address, png_bytes
 from ..core.errors import CaptionlibError, CaptionlibWarning, say
 from ..core.files import write_text
 from ..data.dataset import Dataset
@@ -26,7 +26,7 @@ from ..data.load import load_dataset
 from ..metrics.catalogue import METRICS
 from ..metrics.compare import Estimate, compare, intervals
 from ..metrics.results import Scores, load_counts
-from .gallery import data_address, make_gallery
+from .gallery import make_gallery
 from ..training.run import CONFIG_FILE, Run, draw_history, split_file
 
 # %% ../../nbs/10_report/01_page.ipynb #286ff8e1
@@ -82,7 +82,11 @@ def _settings(run: Run) -> dict[str, str]:
     described = {
         f"data.{key}": data[key] for key in ("name", "images", "train", "val", "test") if key in data
     }
-    return {key: str(value) for key, value in (flatten(run.config) | described).items()}
+    settings, method, stated = flatten(run.config), run.record.get("method"), run.record["config"]
+    if isinstance(method, dict):  # not trained, so it has only some of the settings
+        settings = {key: value for key, value in settings.items() if key.split(".")[0] in stated}
+        settings |= {f"method.{key}": value for key, value in method.items()}
+    return {key: str(value) for key, value in (settings | described).items()}
 
 
 def _setting_rows(runs: Iterable[Run]) -> tuple[dict[str, list[str]], dict[str, str]]:
