@@ -17,9 +17,16 @@ from ..data.images import Photo, load_image
 from ..data.vocabulary import join_words
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-# %% ../../nbs/06_captioners/00_caption.ipynb #08ce3ea3
+# %% ../../nbs/06_captioners/00_caption.ipynb #99f753ea
+def _show_share(axes: "Axes", share: float) -> None:
+    """Add a share to a panel's title, and draw it as a bar along the panel's lower edge."""
+    axes.title.set_text(f"{axes.get_title()} {share:.0%}")
+    axes.axhline(axes.get_ylim()[0], xmax=share, color="tab:orange", linewidth=10, solid_capstyle="butt")
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Caption:
     """What a model said of one photo."""
@@ -30,6 +37,9 @@ class Caption:
     finished: bool = True  # False if the caption was cut off at the search's `max_words`
     attention: NDArray[np.float32] | None = None  # (T, height, width): one map a word
     alternatives: tuple["Caption", ...] = field(default=())  # the runners-up, when `n_best` is above 1
+    visualness: NDArray[np.float32] | None = (
+        None  # (T,): 1 less the sentinel's weight, if there is a sentinel
+    )
 
     @property
     def text(self) -> str:
@@ -37,12 +47,19 @@ class Caption:
         return join_words(self.words)
 
     def plot(self) -> "Figure":
-        """One attention map a word; or, for a model without attention, the photo under its caption."""
+        """One attention map a word; or, for a model without attention, the photo under its caption.
+
+        A bar and a percentage show each word's `visualness`, if the model has a sentinel.
+        """
         image = load_image(self.photo, at_least=512)
         image.thumbnail((512, 512))
         if self.attention is None:
             return draw_photos([np.asarray(image)], [self.text], columns=1)
-        return draw_attention(np.asarray(image), self.words, self.attention)
+        figure = draw_attention(np.asarray(image), self.words, self.attention)
+        if self.visualness is not None:
+            for axes, share in zip(figure.axes[1:], self.visualness, strict=True):
+                _show_share(axes, share)
+        return figure
 
     def __str__(self) -> str:
         return self.text

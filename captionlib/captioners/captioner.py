@@ -92,7 +92,8 @@ class Captioner(Model):
     def _in_words(self, photo: Photo, found: Hypothesis) -> Caption:
         words = tuple(self.vocabulary.words[index] for index in found.words)
         maps = None if found.attention is None else found.attention.reshape(-1, *self.encoder.grid_shape)
-        return Caption(photo, words, found.logprob, found.finished, maps)
+        visualness = None if found.sentinel is None else 1 - found.sentinel
+        return Caption(photo, words, found.logprob, found.finished, maps, visualness=visualness)
 
     def __repr__(self) -> str:
         return (
