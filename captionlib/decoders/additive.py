@@ -25,11 +25,15 @@ def remember(regions: Tensor, keys: Tensor) -> Tensors:
     return {"regions": regions.contiguous(), "keys": keys, "decays": (-2 * keys.detach()).exp_()}
 
 
-def attend(memory: Tensors, queries: Tensor, w: Tensor, owner: Tensor) -> tuple[Tensor, Tensor]:
-    """Contexts (R, C) and weights (R, N) for queries (R, A)."""
-    scores = (memory["keys"].index_select(0, owner) + queries[:, None]).tanh() @ w
-    weights = scores.softmax(1)
-    return (weights[:, None] @ memory["regions"].index_select(0, owner))[:, 0], weights
+def attend(
+    memory: Tensors, queries: Tensor, w: Tensor, owner: Tensor, rivals: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """Contexts (R, C) and weights (R, N) for queries (R, A). Rivals (R, A) add a last column of weights."""
+    keys, regions = memory["keys"].index_select(0, owner), memory["regions"].index_select(0, owner)
+    if rivals is not None:
+        keys = torch.cat([keys, rivals[:, None]], 1)
+    weights = ((keys + queries[:, None]).tanh() @ w).softmax(1)
+    return (weights[:, None, : regions.shape[1]] @ regions)[:, 0], weights
 
 # %% ../../nbs/04_decoders/05_additive.ipynb #9dadde6a
 _CHUNK = 2**20  # numbers in flight at once: 4 MB of float32
@@ -88,19 +92,24 @@ class _RegionsGradient(torch.autograd.Function):
         return upstream, for_regions, None, None
 
 
-def attend_in_cache(memory: Tensors, queries: Tensor, w: Tensor, owner: Tensor) -> tuple[Tensor, Tensor]:
+def attend_in_cache(
+    memory: Tensors, queries: Tensor, w: Tensor, owner: Tensor, rivals: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
     """What `attend` gives, faster on a CPU.
 
     It replaces the keys and regions in `memory` by equal ones, which are meant for the next call only.
     """
     if queries.detach().abs().max() > _SAFE_QUERY:
-        return attend(memory, queries, w, owner)
+        return attend(memory, queries, w, owner, rivals)
     scores, memory["keys"] = _Scores.apply(memory["keys"], memory["decays"], queries, w, owner)
+    if rivals is not None:  # with 1 added to the tanh, as it is for the regions
+        scores = torch.column_stack([scores, ((rivals + queries).tanh() + 1) @ w])
     regions, weights = memory["regions"], scores.softmax(1)
-    picks = owner[:, None] * weights.shape[1] + torch.arange(weights.shape[1])
-    mixed = F.embedding_bag(picks, regions.detach().flatten(0, 1), mode="sum", per_sample_weights=weights)
+    count = regions.shape[1]
+    picks, shares = owner[:, None] * count + torch.arange(count), weights[:, :count]
+    mixed = F.embedding_bag(picks, regions.detach().flatten(0, 1), mode="sum", per_sample_weights=shares)
     if regions.requires_grad:
-        mixed, memory["regions"] = _RegionsGradient.apply(mixed, regions, weights.detach(), owner)
+        mixed, memory["regions"] = _RegionsGradient.apply(mixed, regions, shares.detach(), owner)
     return mixed, weights
 
 # %% ../../nbs/04_decoders/05_additive.ipynb #22e81a37
@@ -118,8 +127,13 @@ class AdditiveAttention(nn.Module):
         return remember(regions, self.key(regions))
 
     def forward(
-        self, memory: Tensors, h: Tensor, owner: Tensor, multiply: Multiply = apply_layer
+        self,
+        memory: Tensors,
+        h: Tensor,
+        owner: Tensor,
+        multiply: Multiply = apply_layer,
+        rivals: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
-        """Contexts (R, C) and weights (R, N) for the states `h`."""
+        """Contexts (R, C) and weights (R, N) for the states `h`. Rival keys add a last column of weights."""
         method = attend_in_cache if is_eager_on_cpu(h) else attend
-        return method(memory, multiply(self.query, h), self.score.weight[0], owner)
+        return method(memory, multiply(self.query, h), self.score.weight[0], owner, rivals)

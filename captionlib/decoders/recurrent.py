@@ -76,7 +76,7 @@ class Recurrent(Decoder):
 
     @abstractmethod
     def advance(self, memory: Tensors, state: Tensors, turn: Turn) -> tuple[Tensors, Tensors]:
-        """The next state, and outputs for `read_out`. An output named "attention" is reported as such."""
+        """The next state, and outputs for `read_out`. Any named "attention" or "sentinel" are reported."""
 
     def read_out(self, outputs: Tensors, words: Tensor) -> Tensor:
         """The next word's logits, from any number of rows of outputs and the words that were fed."""
@@ -85,6 +85,10 @@ class Recurrent(Decoder):
     def looped_layers(self) -> list[nn.Linear]:
         """The layers that `advance` hands to `multiply`, once each."""
         return [layer for layer in self.stack.modules() if isinstance(layer, nn.Linear)]
+
+    def word_layers(self) -> list[nn.Module]:
+        """Those of the looped layers whose input ends in `turn.word`."""
+        return list(self.stack.cells[0].children())
 
     def start(self, memory: Tensors, copies: int) -> Tensors:
         """The first state, which `prepare` leaves in the memory, repeated for each caption."""
@@ -99,15 +103,17 @@ class Recurrent(Decoder):
         else:
             turn = Turn([self.embedding(words)], owner, apply_layer)
         state, outputs = self.advance(dict(memory), state, turn)
-        return Step(self.read_out(outputs, words), state, outputs.get("attention"))
+        return Step(self.read_out(outputs, words), state, outputs.get("attention"), outputs.get("sentinel"))
 
     def teach(self, memory: Tensors, captions: Captions, attention: bool = False) -> Taught:
         """Advance through the captions' distinct beginnings, and then read out all words at once."""
         schedule = pack_by_step(captions)
         outputs = self._run(dict(memory), prefix_tree(schedule))
         words = schedule.words.to(self.embedding.weight.device)
-        logits, weights = self.read_out(outputs, words.inputs), outputs.get("attention")
-        return Taught(logits, words.targets, words.caption, words.position, weights if attention else None)
+        taught = Taught(self.read_out(outputs, words.inputs), words.targets, words.caption, words.position)
+        if attention:
+            return taught._replace(attention=outputs.get("attention"), sentinel=outputs.get("sentinel"))
+        return taught
 
     def _run(self, memory: Tensors, tree: Tree) -> Tensors:
         advance, steps = self._best_advance(), []
@@ -127,10 +133,10 @@ class Recurrent(Decoder):
 
     def _multipliers(self, words: Tensor, sizes: list[int]) -> list[Multiplier]:
         distinct, which = map(self._send, words.unique(return_inverse=True))
-        vectors, lowest = self.embedding(distinct), list(self.stack.cells[0].children())
+        vectors, with_words = self.embedding(distinct), self.word_layers()
         products = {
             layer: unroll_with_words(layer, vectors, which, sizes)
-            if layer in lowest
+            if layer in with_words
             else unroll(layer, sizes)
             for layer in self.looped_layers()
         }
