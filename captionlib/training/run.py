@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['FORMAT', 'CONFIG_FILE', 'HISTORY_FILE', 'SCORES_FILE', 'CHECKPOINT_FILE', 'split_file', 'is_history', 'Run',
-           'draw_history', 'claim', 'digest_split', 'begin']
+           'draw_history', 'claim', 'digest_split', 'finished_on', 'begin']
 
 # %% ../../nbs/07_training/02_run.ipynb #5b00d668
 import hashlib
@@ -48,6 +48,11 @@ def is_history(lines: object) -> bool:
     )
 
 
+def _config_in(record: dict[str, Any], folder: Path) -> RunConfig:
+    with blaming(folder / CONFIG_FILE):
+        return from_dict(RunConfig, record.get("config"))
+
+
 class Run:
     """The folder of a run: finished, interrupted or under way."""
 
@@ -66,9 +71,7 @@ class Run:
     @property
     def config(self) -> RunConfig:
         """The settings that the run began with."""
-        settings = self.record.get("config")
-        with blaming(self.folder / CONFIG_FILE):
-            return from_dict(RunConfig, settings)
+        return _config_in(self.record, self.folder)
 
     @property
     def history(self) -> list[dict[str, Any]]:
@@ -164,7 +167,10 @@ def claim(folder: Path) -> Iterator[None]:
     finally:
         lock.release()
 
-# %% ../../nbs/07_training/02_run.ipynb #63b993a8
+# %% ../../nbs/07_training/02_run.ipynb #4cd9304c
+_ELSEWHERE = "Choose another folder for a new run."
+
+
 def digest_split(dataset: Dataset) -> str:
     """A digest of a dataset's ids, captions and photo sizes, in order."""
     digest = hashlib.sha256()
@@ -183,25 +189,40 @@ def _describe_data(dataset: Dataset) -> dict[str, Any]:
     }
 
 
+def _other_splits(record: dict[str, Any], data: dict[str, Any]) -> list[str]:
+    return [split for split in ("train", "val") if record["data"].get(split) != data.get(split)]
+
+
+def finished_on(run: Run, dataset: Dataset) -> bool:
+    """Whether a run has finished, on exactly this dataset's training and validation splits."""
+    return run.finished and not _other_splits(run.record, _describe_data(dataset))
+
+
+def _require_same(run: Run, config: RunConfig, data: dict[str, Any]) -> None:
+    record = run.record
+    changes = differences(_config_in(record, run.folder), config)
+    listed = [
+        f"{key} was {old}, now {new}" for key, (old, new) in changes.items() if key not in FREE_ON_RESUME
+    ]
+    require(not listed, f"{run.folder} holds a run with other settings: {'; '.join(listed)}. {_ELSEWHERE}")
+    if other := _other_splits(record, data):
+        raise CaptionlibError(
+            f"{run.folder} holds a run on other data: the {other[0]} split differs. {_ELSEWHERE}"
+        )
+
+
 def begin(run: Run, config: RunConfig, dataset: Dataset) -> None:
     """Record what a new run is to be, or check that an old one is the same."""
     data = _describe_data(dataset)
-    elsewhere = "Choose another folder for a new run."
     ours = (MODEL_FILE, VOCABULARY_FILE, WEIGHTS_FILE, CHECKPOINT_FILE, HISTORY_FILE, SCORES_FILE)
     present = [name for name in (*ours, split_file("predictions", "test")) if (run.folder / name).exists()]
     if not (run.folder / CONFIG_FILE).exists():
         require(
-            not present, f"{run.folder} is not a run, and its {', '.join(present)} would be lost. {elsewhere}"
+            not present,
+            f"{run.folder} is not a run, and its {', '.join(present)} would be lost. {_ELSEWHERE}",
         )
     elif present:
-        changes = differences(run.config, config)
-        listed = [
-            f"{key} was {old}, now {new}" for key, (old, new) in changes.items() if key not in FREE_ON_RESUME
-        ]
-        require(not listed, f"{run.folder} holds a run with other settings: {'; '.join(listed)}. {elsewhere}")
-        for split in ("train", "val"):
-            same = run.record["data"].get(split) == data.get(split)
-            require(same, f"{run.folder} holds a run on other data: the {split} split differs. {elsewhere}")
+        _require_same(run, config, data)
         return
     else:
         _ = run.record  # ours, from a run that never got to learn anything: it may begin again

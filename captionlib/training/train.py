@@ -11,7 +11,7 @@ import shlex
 import sys
 import time
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +20,10 @@ import torch
 from ..captioners.folder import MODEL_FILE, Model, read_model
 from ..core.config import require
 from ..core.drawing import png_bytes
-from ..core.errors import say
+from ..core.errors import CaptionlibError, say
 from ..core.files import write_bytes, write_json
 from ..data.dataset import Dataset
+from ..data.load import load_dataset
 from ..data.predictions import load_predictions
 from ..features.devices import describe_hardware, keep_memory_mapped, peak_memory
 from ..metrics.catalogue import WITHOUT_JAVA
@@ -31,7 +32,7 @@ from .checkpoint import Checkpoint, Position
 from .config import RunConfig, make_config
 from .loop import Job, Stage, best_line
 from .predict import make_accelerator
-from .run import CHECKPOINT_FILE, SCORES_FILE, Run, begin, claim, split_file
+from .run import CHECKPOINT_FILE, SCORES_FILE, Run, begin, claim, finished_on, split_file
 from .start import first_model, usable, with_validation
 from .watch import check_trackers, watching
 
@@ -105,6 +106,15 @@ def _anchored(config: RunConfig) -> RunConfig:
     return dataclasses.replace(config, encoder=dataclasses.replace(config.encoder, name=str(local.resolve())))
 
 
+def _dataset_for(run: Run, data: Dataset | str | Path) -> Dataset:
+    """The usable images, with a validation split. No photo is decoded if the run has finished on them all."""
+    dataset = data if isinstance(data, Dataset) else load_dataset(data)
+    with suppress(CaptionlibError, OSError):  # whatever is wrong, the full check will name it
+        if finished_on(run, unchecked := with_validation(dataset)):
+            return unchecked
+    return with_validation(usable(dataset))
+
+
 def train(
     data: Dataset | str | Path,
     preset: str | RunConfig = "fast",
@@ -122,7 +132,7 @@ def train(
     check_trackers(config.trackers)
     if accelerator.device.type == "cuda":
         torch.compiler.reset()  # an earlier run's compiled steps would use up this one's quota of graphs
-    dataset = with_validation(usable(data))
+    dataset = _dataset_for(run, data)
     for note in dataset.notes:
         say(note)
 
