@@ -16,7 +16,9 @@ from torch import Tensor
 from ..captioners.folder import Model, blaming
 from ..captioners.weights import load_tensors, save_tensors, section
 from ..core.config import require
+from ..core.errors import CaptionlibError
 from .run import is_history
+from .step import Learner
 
 # %% ../../nbs/07_training/03_checkpoint.ipynb #dd691b86
 @dataclass
@@ -35,14 +37,27 @@ def _parameters(optimiser: torch.optim.Optimizer) -> list[Tensor]:
     return [parameter for group in optimiser.param_groups for parameter in group["params"]]
 
 
-def save_checkpoint(path: Path, model: Model, optimiser: torch.optim.Optimizer, position: Position) -> None:
-    """Save all that resuming needs, atomically."""
-    averages = {
-        f"optimiser.{index}.{name}": tensor
+def _averages(optimiser: torch.optim.Optimizer, prefix: str) -> dict[str, Tensor]:
+    return {
+        f"{prefix}optimiser.{index}.{name}": tensor
         for index, state in optimiser.state_dict()["state"].items()
         for name, tensor in state.items()
     }
-    save_tensors(path, model.weights() | averages, asdict(position))
+
+
+def save_checkpoint(
+    path: Path,
+    model: Model,
+    optimiser: torch.optim.Optimizer,
+    position: Position,
+    opponent: Learner | None = None,
+) -> None:
+    """Save all that resuming needs, atomically. An `opponent` has weights that the model has not."""
+    tensors = model.weights() | _averages(optimiser, "")
+    if opponent:
+        tensors |= opponent.objective.state_dict(prefix="opponent.weights.")
+        tensors |= _averages(opponent.optimiser, "opponent.")
+    save_tensors(path, tensors, asdict(position))
 
 
 class Checkpoint:
@@ -62,12 +77,22 @@ class Checkpoint:
         with blaming(self.path):
             model.load_weights(self.tensors)
 
-    def restore_optimiser(self, optimiser: torch.optim.Optimizer) -> None:
+    def restore_optimiser(self, optimiser: torch.optim.Optimizer, prefix: str = "") -> None:
         """Give `optimiser` the saved running averages."""
         state = {}
         for index, parameter in enumerate(_parameters(optimiser)):
-            if saved := section(self.tensors, f"optimiser.{index}."):
+            if saved := section(self.tensors, f"{prefix}optimiser.{index}."):
                 fits = all(tensor.shape in (parameter.shape, ()) for tensor in saved.values())
                 require(fits, f"Cannot open {self.path}: the optimiser's state does not fit the model.")
                 state[index] = saved
         optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
+
+    def restore_opponent(self, opponent: Learner) -> None:
+        """Give `opponent` its saved weights and running averages."""
+        try:
+            opponent.objective.load_state_dict(section(self.tensors, "opponent.weights."))
+        except RuntimeError as error:
+            raise CaptionlibError(
+                f"Cannot open {self.path}: it does not hold this run's discriminator."
+            ) from error
+        self.restore_optimiser(opponent.optimiser, "opponent.")

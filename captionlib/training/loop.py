@@ -28,12 +28,13 @@ from ..features.devices import has_bfloat16, release_free_memory
 from ..features.feed import Feed
 from ..metrics.catalogue import WITHOUT_JAVA
 from ..metrics.scoring import References, score
+from .adversarial import adversaries, discriminators_turn
 from .checkpoint import Checkpoint, Position, save_checkpoint
 from .config import STAGES, RunConfig
 from .predict import open_feed, predict
 from .run import CHECKPOINT_FILE, HISTORY_FILE, Run, split_file
 from .self_critical import Reward, SelfCritical
-from .step import Batch, Likelihood, Objective, Share, make_optimiser, rate_at, take_step
+from .step import Batch, Learner, Likelihood, Objective, Share, take_step
 from .watch import Watcher
 
 # %% ../../nbs/07_training/05_loop.ipynb #8ecd556a
@@ -88,7 +89,9 @@ def _shares(job: Job, plan: list[Rows], feed: Feed) -> Iterator[Share]:
 
 # %% ../../nbs/07_training/05_loop.ipynb #9e6491e6
 def best_line(history: list[dict[str, Any]], metric: str) -> dict[str, Any]:
-    """The line of the history with the highest validation score."""
+    """The line whose model a run keeps: the highest validation score, or the last line if adversarial."""
+    if history[-1]["stage"] == "adversarial":
+        return history[-1]
     return max(history[::-1], key=lambda line: float(line[metric]))
 
 
@@ -96,32 +99,40 @@ def _out_of_patience(position: Position, metric: str, patience: int | None) -> b
     lines = [line for line in position.history if line["stage"] == position.stage]
     return bool(patience and lines and position.epoch - best_line(lines, metric)["epoch"] >= patience)
 
+# %% ../../nbs/07_training/05_loop.ipynb #040a39c4
+def _learners(job: Job) -> tuple[Learner, Learner | None]:
+    """The model's learner in the job's stage, and its opponent if it has one."""
+    name, config = job.position.stage, job.config
+    if name == "adversarial":
+        torch.manual_seed(config.seed)
+        return adversaries(job.model, config.adversarial, job.table, job.accelerator, job.bfloat16)
+    if name == "self_critical":
+        reward = Reward((example.captions for example in job.training), job.model.vocabulary)
+        objective: Objective = SelfCritical(job.model, config.self_critical, reward, job.bfloat16)
+    else:
+        objective = Likelihood(job.model, name == "finetune", job.bfloat16)
+    return Learner(objective, config.stages[name], job.accelerator), None
+
 # %% ../../nbs/07_training/05_loop.ipynb #983e9cf2
 STEPS_PER_READING = 25
 
 
-def _objective(job: Job) -> Objective:
-    if job.position.stage == "self_critical":
-        reward = Reward((example.captions for example in job.training), job.model.vocabulary)
-        return SelfCritical(job.model, job.config.self_critical, reward, job.bfloat16)
-    return Likelihood(job.model, job.position.stage == "finetune", job.bfloat16)
-
-
 class Stage:
-    """The stage that the job's position names, with its own objective and optimiser."""
+    """The stage that the job's position names, with its own objectives and optimisers."""
 
     def __init__(self, job: Job, checkpoint: Checkpoint | None = None) -> None:
         self.job, self.position = job, job.position
         self.config = job.config.stages[self.position.stage]
-        self.objective = _objective(job)
+        self.learner, self.opponent = _learners(job)
+        tuning = self.learner.objective.tune_encoder
         self.training_feed, self.validation_feed = (
-            open_feed(job.model, split, job.accelerator, self.objective.tune_encoder, job.config.cache)
+            open_feed(job.model, split, job.accelerator, tuning, job.config.cache)
             for split in (job.training, job.validation)
         )
-        optimiser = make_optimiser(self.objective, self.config)
         if checkpoint:
-            checkpoint.restore_optimiser(optimiser)
-        self.prepared, self.optimiser = job.accelerator.prepare(self.objective, optimiser)
+            checkpoint.restore_optimiser(self.learner.optimiser)
+            if self.opponent:
+                checkpoint.restore_opponent(self.opponent)
         self.unread: list[tuple[Rows, Tensor]] = []
         self.save()
 
@@ -144,17 +155,13 @@ class Stage:
         seed = [job.config.seed, STAGES.index(position.stage), position.epoch]
         plan = plan_epoch(job.table, job.config.batch, seed)
         shares = _shares(job, plan[position.step :], self.training_feed)
-        self.prepared.train()
         with progress(
             shares, total=len(plan) - position.step, description=self._title(), unit="batch"
         ) as bar:
             for step, share in enumerate(bar, position.step):
                 random = np.random.default_rng([*seed, step, job.accelerator.process_index + 1])
                 torch.manual_seed(random.integers(2**62))
-                rate = rate_at(self.config, position.epoch * len(plan) + step, self.config.epochs * len(plan))
-                for group in self.optimiser.param_groups:
-                    group["lr"] = rate
-                loss = take_step(self.prepared, self.optimiser, job.accelerator, share, self.config)
+                loss = self.learn(share, position.epoch * len(plan) + step, self.config.epochs * len(plan))
 
                 self.unread.append((plan[step], loss))
                 if len(self.unread) == STEPS_PER_READING:
@@ -164,6 +171,14 @@ class Stage:
                     self.save()
         self.read_losses()
         return position.loss / sum(map(job.table.count_words, plan))
+
+    def learn(self, share: Share, step: int, steps: int) -> Tensor:
+        """Give step number `step` of the stage's `steps` to the learner whose turn it is."""
+        learner = self.learner
+        if self.opponent and discriminators_turn(self.job.config.adversarial, step, steps):
+            learner = self.opponent
+        learner.ready(step, steps)
+        return take_step(learner.prepared, learner.optimiser, self.job.accelerator, share, learner.config)
 
     def read_losses(self) -> float:
         """Count the steps whose losses are unread as done, if they are finite, and give the last."""
@@ -186,7 +201,7 @@ class Stage:
         """Score the model's own captions, add a line to the history, and keep the model if it is the best."""
         job, position = self.job, self.position
         captions = predict(
-            job.model, job.validation, self.validation_feed, job.accelerator, self.objective.features
+            job.model, job.validation, self.validation_feed, job.accelerator, self.learner.objective.features
         )
         scores = score(captions, job.references, WITHOUT_JAVA)
         line = {"stage": position.stage, "epoch": position.epoch + 1, **facts, **scores}
@@ -194,7 +209,7 @@ class Stage:
         best = best_line(position.history, job.config.select_by) is line
         say(
             f"{self._title()}: loss {facts['loss']:.3f}, validation BLEU-4 {scores['bleu4']:.1f}, "
-            f"CIDEr {scores['cider']:.1f}{' (best)' if best else ''}"
+            f"CIDEr {scores['cider']:.1f}{' (best)' if best and not self.opponent else ''}"
         )
         if job.accelerator.is_main_process:
             if best:
@@ -209,9 +224,8 @@ class Stage:
         self.read_losses()
         self.position.seconds = self.job.seconds
         if self.job.accelerator.is_main_process:
-            save_checkpoint(
-                self.job.run.folder / CHECKPOINT_FILE, self.job.model, self.optimiser, self.position
-            )
+            path = self.job.run.folder / CHECKPOINT_FILE
+            save_checkpoint(path, self.job.model, self.learner.optimiser, self.position, self.opponent)
 
     def _title(self) -> str:
         return f"{self.position.stage} epoch {self.position.epoch + 1}/{self.config.epochs}"
