@@ -25,6 +25,7 @@ from ..core.errors import CaptionlibError, warn
 from ..core.files import read_json, write_json
 from ..data.vocabulary import Vocabulary
 from ..decoders.contract import Decoder, DecoderConfig
+from ..decoders.ensemble import EnsembleConfig
 from ..decoders.registry import build_decoder
 from ..features.encoders import Encoder, EncoderConfig
 from ..features.loading import load_encoder
@@ -115,8 +116,16 @@ def read_versioned(path: Path, newest: int) -> dict[str, Any]:
     return content
 
 
+def _layers(config: DecoderConfig) -> int:
+    return (
+        sum(map(_layers, config.members))
+        if isinstance(config, EnsembleConfig)
+        else getattr(config, "layers", 1)
+    )
+
+
 def _fitting_decoder(config: DecoderConfig, words: int, channels: int, weights: dict[str, Tensor]) -> Decoder:
-    require(getattr(config, "layers", 0) <= len(weights), f"{_MISFIT} There are too few for its layers.")
+    require(_layers(config) <= len(weights), f"{_MISFIT} There are too few for its layers.")
     try:
         with torch.device("meta"):
             outline = build_decoder(config, words, channels)

@@ -51,6 +51,8 @@ def _convert(value: Any, kind: Any) -> Any:
     elif origin is tuple and isinstance(value, str | list | tuple):
         items = value.strip("[]()").split(",") if isinstance(value, str) else value
         return tuple(_convert(item, members[0]) for item in items if item != "")
+    elif isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, Mapping):
+        return from_dict(kind, value)  # an item of a list of configs
     elif kind is NoneType and word in (None, "none", "null"):
         return None
     elif kind is bool and word in (True, False, "true", "false", "yes", "no", "1", "0"):
@@ -70,7 +72,7 @@ def _describe(kind: Any) -> str:
     if members := get_args(kind):
         return " or ".join(_describe(member) for member in members)
     names = {int: "a whole number", float: "a number", bool: "true or false", str: "text", NoneType: "none"}
-    return names.get(kind, repr(kind))
+    return names.get(kind, "a group of settings" if dataclasses.is_dataclass(kind) else repr(kind))
 
 # %% ../../nbs/00_core/02_config.ipynb #26b2f00b
 def to_dict(config: Any) -> dict[str, Any]:

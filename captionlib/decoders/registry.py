@@ -9,7 +9,7 @@ __all__ = ['build_decoder']
 from dataclasses import fields
 
 from ..core.config import require
-from . import attention, plain, soft_attention, transformer  # noqa: F401 (they register)
+from . import adaptive, attention, ensemble, plain, soft_attention, stacked, transformer  # noqa: F401
 from .contract import Decoder, DecoderConfig, decoder_class
 
 # %% ../../nbs/04_decoders/09_registry.ipynb #1e3256ea
