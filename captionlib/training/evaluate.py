@@ -8,6 +8,7 @@ __all__ = ['AnyCaptioner', 'evaluate']
 # %% ../../nbs/07_training/08_evaluate.ipynb #dd96ed40
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +18,12 @@ from accelerate.utils import gather_object
 from ..captioners.caption import Caption
 from ..captioners.captioner import Captioner
 from ..captioners.output import check_replaceable
+from ..captioners.retrieval import Retriever
 from ..core.config import override
 from ..core.errors import CaptionlibError, say, warn
 from ..core.files import write_json
-from ..data.dataset import Dataset, ImageId, split_name
+from ..data.dataset import Dataset, Example, ImageId, split_name
+from ..data.load import load_dataset
 from ..data.predictions import save_predictions
 from ..features.devices import keep_memory_mapped
 from ..metrics.catalogue import choose_metrics
@@ -40,22 +43,33 @@ def _caption_all(
     if isinstance(captioner, Captioner):
         feed = open_feed(captioner.to(accelerator.device), dataset, accelerator, cache=cache)
         return predict(captioner, dataset, feed, accelerator)
+    if isinstance(captioner, Retriever) and not set(captioner.known.paths).isdisjoint(dataset.paths):
+        warn("The retriever has some of these photos with their references, so the scores are too high.")
     mine = dataset[accelerator.process_index :: accelerator.num_processes]
     pairs = [(example.id, caption.text) for example, caption in zip(mine, captioner(mine.paths), strict=True)]
     return dict(gather_object(pairs))
 
-# %% ../../nbs/07_training/08_evaluate.ipynb #41822358
-def _choose_split(dataset: Dataset, split: str | None) -> Dataset:
+# %% ../../nbs/07_training/08_evaluate.ipynb #68424dd1
+def _keep(dataset: Dataset, wanted: Callable[[Example], bool]) -> Dataset:
+    return dataclasses.replace(dataset, examples=tuple(filter(wanted, dataset)))
+
+
+def _choose_split(data: Dataset | str | Path, split: str | None) -> Dataset:
+    dataset = _keep(data if isinstance(data, Dataset) else load_dataset(data), lambda one: bool(one.captions))
     if split == "all":
-        return dataset
+        return usable(dataset)
     if split is None and "test" not in dataset.splits:
         say("The data has no test split, so its validation split is scored.")
         split = "val"
-    if split and split_name(split) != "test" and "train" in dataset.splits:
-        dataset = with_validation(dataset)  # as training saw it
-    return dataset.split(split or "test")
+    split = split or "test"
+    if split_name(split) not in ("train", "val") or "train" not in dataset.splits:
+        return usable(dataset.split(split))
+    with suppress(CaptionlibError):  # there may be no validation photo, or none that can be read
+        if split_name(split) == "val" and len(given := usable(dataset.split("val"))) >= 2:
+            return given
+    return with_validation(usable(_keep(dataset, lambda one: one.split != "test"))).split(split)
 
-
+# %% ../../nbs/07_training/08_evaluate.ipynb #245b8be0
 def _is_own_split(run: Run, split: str, examples: Dataset) -> bool:
     if split not in ("val", "test") or not (run.folder / CONFIG_FILE).exists():
         return False
@@ -107,7 +121,7 @@ def evaluate(
         check_replaceable(Path(out))
     run = Run(model) if isinstance(model, str | Path) else model
     captioner: AnyCaptioner = Captioner.load(run.folder, encoder=encoder) if isinstance(run, Run) else run
-    examples = _choose_split(usable(data), split)
+    examples = _choose_split(data, split)
     for note in examples.notes:
         say(note)
     name, accelerator = examples[0].split, make_accelerator()
