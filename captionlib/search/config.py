@@ -29,6 +29,8 @@ class SearchConfig:
     top_k: int = 0  # draw among this many likeliest words; 0 is all
     top_p: float = 1.0  # draw among the fewest words that hold this much probability
     seed: int = 0
+    groups: int = 1  # above 1, the beam is split into groups that avoid each other's words
+    diversity: float = 0.0  # the log-probability that a word loses for each earlier group's use of it
 
     def __post_init__(self) -> None:
         ranges = {
@@ -38,6 +40,8 @@ class SearchConfig:
             "no_repeat_ngram": (0, MAX_WORDS),
             "n_best": (1, MAX_BEAM),
             "temperature": (0.001, 1000),
+            "groups": (1, MAX_BEAM),
+            "diversity": (0, 1000),
         }
         for name, (low, high) in ranges.items():
             value = getattr(self, name)
@@ -53,6 +57,19 @@ class SearchConfig:
         require(
             self.sample or (self.temperature, self.top_k, self.top_p) == (1, 0, 1),
             "temperature, top_k and top_p apply only to sampling. Turn sample on, or leave them out.",
+        )
+        require(
+            self.groups == 1 or not self.sample,
+            "groups apply only to beam search. Turn sample off, or leave them out.",
+        )
+        require(
+            self.beam % self.groups == 0,
+            f"A beam of {self.beam} cannot be split into {self.groups} equal groups. "
+            f"Set beam to a multiple of {self.groups}.",
+        )
+        require(
+            (self.groups > 1) == (self.diversity > 0),
+            "Diverse search needs groups above 1 and a diversity above 0, such as 0.5. Set both or neither.",
         )
 
     def score(self, logprob: float, steps: int) -> float:

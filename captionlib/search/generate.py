@@ -18,6 +18,7 @@ from ..decoders.contract import Decoder
 from ..features.encoders import Features
 from .beam import extend_beam
 from .config import SearchConfig
+from .diverse import extend_in_groups, open_places
 from .drafts import Drafts, Hypothesis
 from .sampling import extend_at_random, extend_greedily, random_numbers
 
@@ -38,10 +39,12 @@ def evaluating(model: nn.Module) -> Iterator[None]:
 def _search(
     decoder: Decoder, features: Features, config: SearchConfig, attention: bool
 ) -> list[list[Hypothesis]]:
-    drafts = Drafts(decoder, features, config, config.n_best if config.sample else 1, attention)
+    drafts = Drafts(decoder, features, config, config.n_best if config.sample else config.groups, attention)
     extend = extend_greedily if config.beam == 1 else extend_beam
     if config.sample:
         extend = partial(extend_at_random, numbers=random_numbers(features.pooled, config))
+    elif config.groups > 1:
+        extend = partial(extend_in_groups, places=open_places(drafts))
     while drafts.images:
         extend(drafts)
     return [_best(found, config) for found in drafts.found]
@@ -53,6 +56,8 @@ def _best(found: list[Hypothesis], config: SearchConfig) -> list[Hypothesis]:
             "The model gives no caption a usable probability: its weights or the image's features hold NaN "
             "or infinity, or its vocabulary has no words. If training diverged, lower the learning rate."
         )
+    if config.groups > 1:  # two groups may end with one caption
+        found = list({tuple(caption.words): caption for caption in found}.values())
     return sorted(found, key=lambda caption: -config.score(caption.logprob, caption.steps))[: config.n_best]
 
 # %% ../../nbs/05_search/06_generate.ipynb #5e7e1f29
@@ -65,8 +70,8 @@ def generate(
 ) -> list[list[Hypothesis]]:
     """For each image, its `config.n_best` captions, best first.
 
-    There are fewer only if the model allows fewer, and samples may repeat. With `attention`, each caption
-    carries one map a word, if the decoder has attention.
+    There are fewer only if the model allows fewer or the groups of a diverse beam agree, and samples may
+    repeat. With `attention`, each caption carries one map a word, if the decoder has attention.
     """
     drafts = min(_MAX_DRAFTS, _MAX_DRAFT_WORDS // config.max_words)
     group = max(1, drafts // (config.n_best if config.sample else config.beam))
