@@ -21,12 +21,12 @@ from .cache import cache
 from .data import check, convert
 from .download import download
 from .experiment import experiment
-from .models import caption, demo, evaluate, train
+from .models import caption, combine, demo, evaluate, train
 from .report import export, report
 from .scoring import COMMANDS as SCORING_COMMANDS
 from ..core.errors import CaptionlibError, CaptionlibWarning
 
-# %% ../../nbs/reference/00_cli_main.ipynb #e44000a7
+# %% ../../nbs/reference/00_cli_main.ipynb #c9061eb2
 @click.group(
     commands=[
         demo,
@@ -34,6 +34,7 @@ from ..core.errors import CaptionlibError, CaptionlibWarning
         check,
         convert,
         train,
+        combine,
         evaluate,
         caption,
         *SCORING_COMMANDS,
