@@ -25,7 +25,7 @@ class Discriminator(nn.Module):
         super().__init__()
         size = decoder.embedding.embedding_dim
         learnt = layer_norm(decoder.embedding.weight.detach(), [size])
-        self.embedding = nn.Embedding.from_pretrained(learnt, freeze=False)  # type: ignore[no-untyped-call]
+        self.embedding = nn.Embedding.from_pretrained(learnt, freeze=False)
         self.reader = nn.GRU(size, width, batch_first=True)
         self.sentence = nn.Linear(width, width)
         self.image = nn.Sequential(nn.LayerNorm(decoder.channels), nn.Linear(decoder.channels, width))
