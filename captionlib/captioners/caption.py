@@ -37,9 +37,7 @@ class Caption:
     finished: bool = True  # False if the caption was cut off at the search's `max_words`
     attention: NDArray[np.float32] | None = None  # (T, height, width): one map a word
     alternatives: tuple["Caption", ...] = field(default=())  # the runners-up, when `n_best` is above 1
-    visualness: NDArray[np.float32] | None = (
-        None  # (T,): 1 less the sentinel's weight, if there is a sentinel
-    )
+    visualness: NDArray[np.float32] | None = None  # (T,): 1 less the weight of the sentinel, if any
 
     @property
     def text(self) -> str:

@@ -29,8 +29,8 @@ from ..search.config import SearchConfig
 from ..search.drafts import Hypothesis
 from ..search.generate import generate
 
-# %% ../../nbs/06_captioners/03_captioner.ipynb #ca1a9a26
-SEARCH_BATCH = 128  # images searched at once
+# %% ../../nbs/06_captioners/03_captioner.ipynb #108193b0
+SEARCH_BATCH = 256  # images searched at once
 
 
 def _gather(batches: Iterator[tuple[list[int], Features]], size: int) -> Iterator[tuple[list[int], Features]]:

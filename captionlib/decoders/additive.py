@@ -17,7 +17,7 @@ from torch.nn import functional as F
 from .cells import Multiply, apply_layer, xavier_linear
 from .contract import Tensors
 from .packing import rows_by
-from .unrolling import is_eager_on_cpu
+from ..features.devices import is_eager_on_cpu
 
 # %% ../../nbs/04_decoders/05_additive.ipynb #604b4897
 def remember(regions: Tensor, keys: Tensor) -> Tensors:

@@ -15,7 +15,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from ..core.errors import CaptionlibError
 from ..data.vocabulary import END, PAD, START, UNKNOWN
-from .contract import Decoder, DecoderConfig, Step, Tensors
+from .contract import Decoder, DecoderConfig, Step, Tensors, take_rows
 from ..features.batches import Captions
 from ..features.encoders import Features
 
@@ -103,10 +103,6 @@ def _checked_step(decoder: Decoder, memory: Tensors, state: Tensors, words: Tens
     return step
 
 
-def _pick(tensors: Tensors, rows: Tensor) -> Tensors:
-    return {name: tensor.index_select(0, rows) for name, tensor in tensors.items()}
-
-
 # The rows kept after each step: swap twice, drop the first image, keep one row an image, copy it three times.
 _BEAM_MOVES = ([1, 0, 3, 2, 5, 4], [1, 0, 2, 3, 5, 4], [3, 2, 5, 4], [0, 3], [0, 0, 0, 1, 1, 1], [0, 3])
 
@@ -124,9 +120,9 @@ def _check_stepping(decoder: Decoder) -> None:
             f"`step` differs from `teach` at step {position}. An image's rows must be adjacent, "
             "and all that a row remembers must be in the state",
         )
-        state, held = _pick(step.state, torch.tensor(rows)), held[rows]
+        state, held = take_rows(step.state, torch.tensor(rows)), held[rows]
         kept = torch.isin(images, captions.owner[held]).nonzero()[:, 0]
-        memory, images = _pick(memory, kept), images[kept]
+        memory, images = take_rows(memory, kept), images[kept]
 
 # %% ../../nbs/04_decoders/03_checks.ipynb #d5629d43
 def _check_gradients(decoder: Decoder) -> None:

@@ -15,19 +15,13 @@ import torch
 from torch import Tensor, nn
 
 from .cells import Cell, GRUCell, LSTMCell, Multiply, Stack, apply_layer, xavier_linear
-from .contract import Decoder, DecoderConfig, Step, Taught, Tensors
+from .contract import Decoder, DecoderConfig, Step, Taught, Tensors, take_rows
 from .dropout import Dropout
+from .logits import word_logits
 from .packing import pack_by_step
-from captionlib.decoders.unrolling import (
-    Multiplier,
-    Tree,
-    compiled,
-    is_eager_on_cpu,
-    prefix_tree,
-    unroll,
-    unroll_with_words,
-)
+from .unrolling import Multiplier, Tree, compiled, prefix_tree, unroll, unroll_with_words
 from ..features.batches import Captions
+from ..features.devices import is_eager_on_cpu
 
 # %% ../../nbs/04_decoders/04b_recurrent.ipynb #bdd407be
 @dataclass(frozen=True)
@@ -80,7 +74,11 @@ class Recurrent(Decoder):
 
     def read_out(self, outputs: Tensors, words: Tensor) -> Tensor:
         """The next word's logits, from any number of rows of outputs and the words that were fed."""
-        return apply_layer(self.output, self.dropout(outputs["h"]))
+        return self.logits(outputs["h"])
+
+    def logits(self, x: Tensor) -> Tensor:
+        """Dropout and the output layer."""
+        return word_logits(self.dropout(x), self.output.weight, self.output.bias)
 
     def looped_layers(self) -> list[nn.Linear]:
         """The layers that `advance` hands to `multiply`, once each."""
@@ -122,7 +120,7 @@ class Recurrent(Decoder):
         for parent, owner, multiply in zip(
             parents, owners, self._multipliers(tree.inputs, tree.sizes), strict=True
         ):
-            state = {name: tensor.index_select(0, parent) for name, tensor in state.items()}
+            state = take_rows(state, parent)
             state, outputs = advance(self, memory, state, Turn([], owner, multiply))
             steps.append(outputs)
         row = self._send(tree.row)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from ..core.config import require
 from .additive import AdditiveAttention
-from .cells import apply_layer, xavier_linear
+from .cells import xavier_linear
 from .contract import Taught, Tensors, register
 from .recurrent import Recurrent, RecurrentConfig, Turn
 from ..features.batches import Captions
@@ -83,7 +83,7 @@ class SoftAttentionDecoder(Recurrent):
     def read_out(self, outputs: Tensors, words: Tensor) -> Tensor:
         """The deep output."""
         joint = self.embedding(words) + self.from_state(outputs["h"]) + self.from_context(outputs["context"])
-        return apply_layer(self.output, self.dropout(joint))
+        return self.logits(joint)
 
     def teach(self, memory: Tensors, captions: Captions, attention: bool = False) -> Taught:
         """Teacher forcing, with the penalty."""

@@ -12,11 +12,11 @@ from typing import Literal, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from ..core.config import require
 from .contract import Decoder, DecoderConfig, Step, Taught, Tensors, register
 from .dropout import Dropout, drop_words
+from .logits import word_logits
 from .loss import output_loss
 from .multihead import KeysValues, MultiHead, causal_mask
 from .packing import FullRows, Rows, Words, pack_by_caption, rows_by, shelve
@@ -251,4 +251,4 @@ class Transformer(Decoder):
 
     def _logits(self, x: Tensor) -> Tensor:
         output = self.embedding if self.output is None else self.output
-        return F.linear(x, output.weight, self.output_bias)
+        return word_logits(x, output.weight, self.output_bias)

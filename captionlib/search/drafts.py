@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ..data.vocabulary import END, START
-from ..decoders.contract import Decoder, Tensors
+from ..decoders.contract import Decoder, take_rows
 from ..features.encoders import Features
 from .config import SearchConfig
 from .rules import bar_repeats, word_logprobs
@@ -62,11 +62,7 @@ class Trail:
             rows.insert(0, parents[rows[0]])
         return np.stack([self.values[step][rows[step]] for step in range(words)])
 
-# %% ../../nbs/05_search/03_drafts.ipynb #bd037bb4
-def _take(tensors: Tensors, rows: Tensor) -> Tensors:
-    return {name: tensor.index_select(0, rows) for name, tensor in tensors.items()}
-
-
+# %% ../../nbs/05_search/03_drafts.ipynb #91091a2c
 class Drafts:
     """K captions in progress for each image of a batch, with the decoder's state for each."""
 
@@ -117,7 +113,7 @@ class Drafts:
         self._collect_ended(rows)
         rows = self._drop_done_images(rows).flatten()
         if parents is not None or len(self.images) < count:
-            self.state = _take(self.state, rows)
+            self.state = take_rows(self.state, rows)
         self.attention.link(rows)
         self.sentinel.link(rows)
 
@@ -139,5 +135,5 @@ class Drafts:
         if len(busy) < len(self.images):
             self.images = [self.images[index] for index in busy.tolist()]
             self.words, self.logprobs = self.words[busy], self.logprobs[busy]
-            self.memory = _take(self.memory, busy)
+            self.memory = take_rows(self.memory, busy)
         return rows[busy]
