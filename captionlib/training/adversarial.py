@@ -39,9 +39,7 @@ class Fooling(PolicyGradient):
     ) -> None:
         super().__init__(model, config.samples, bfloat16=bfloat16)
         self.config = config
-        self.verdict = (
-            discriminator.paired
-        )  # not the module, whose weights would count among those that learn
+        self.verdict = discriminator.paired  # a method: the module's weights would learn here too
 
     @torch.no_grad()
     def judge(self, features: Features, samples: Samples, batch: Batch) -> tuple[Floats, Floats]:

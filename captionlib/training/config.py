@@ -51,10 +51,12 @@ class SelfCriticalConfig(StageConfig):
     samples: int = 5  # for each image
     temperature: float = 0.8
     baseline: Literal["mean", "greedy"] = "mean"  # the image's other samples, or its greedy caption
+    bleu_weight: float = 0.0  # the reward is CIDEr-D plus this much smoothed BLEU-4
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require(self.samples >= 2 or self.baseline == "greedy", "The mean baseline needs 2 samples or more.")
+        require(self.bleu_weight >= 0, f"bleu_weight cannot be negative, as {self.bleu_weight} is.")
         SearchConfig(sample=True, n_best=self.samples, temperature=self.temperature)  # checks their ranges
 
 

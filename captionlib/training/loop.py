@@ -27,7 +27,8 @@ from ..features.batches import CaptionTable, Rows, cut_batch, plan_epoch
 from ..features.devices import has_bfloat16, release_free_memory
 from ..features.feed import Feed
 from ..metrics.catalogue import WITHOUT_JAVA
-from ..metrics.scoring import References, score
+from ..metrics.references import References
+from ..metrics.scoring import score
 from .adversarial import adversaries, discriminators_turn
 from .checkpoint import Checkpoint, Position, save_checkpoint
 from .config import STAGES, RunConfig
@@ -107,7 +108,8 @@ def _learners(job: Job) -> tuple[Learner, Learner | None]:
         torch.manual_seed(config.seed)
         return adversaries(job.model, config.adversarial, job.table, job.accelerator, job.bfloat16)
     if name == "self_critical":
-        reward = Reward((example.captions for example in job.training), job.model.vocabulary)
+        references = (example.captions for example in job.training)
+        reward = Reward(references, job.model.vocabulary, job.config.self_critical.bleu_weight)
         objective: Objective = SelfCritical(job.model, config.self_critical, reward, job.bfloat16)
     else:
         objective = Likelihood(job.model, name == "finetune", job.bfloat16)

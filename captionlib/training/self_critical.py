@@ -19,6 +19,7 @@ from ..captioners.folder import Model
 from ..data.vocabulary import END, PAD, SPECIAL_WORDS, START, Vocabulary
 from ..features.batches import Captions
 from ..features.encoders import Features
+from ..metrics.bleu import bleu, bleu_counts
 from ..metrics.cider import Cider
 from ..metrics.ngrams import Floats, ReferenceNgrams
 from ..search.config import SearchConfig
@@ -35,20 +36,31 @@ def _tokens(caption: Hypothesis) -> list[int]:
     return [*caption.words, END] if caption.finished else caption.words
 
 
+_BLEU_SMOOTHING = np.array([0, 0, 1, 1, 1, 0, 1, 1, 1])  # added to the columns of `bleu_counts`
+
+
 class Reward:
     """CIDEr-D, from 0 to 10, of generated captions against their images' references."""
 
-    def __init__(self, captions_by_image: Iterable[Sequence[str]], vocabulary: Vocabulary) -> None:
+    def __init__(
+        self, captions_by_image: Iterable[Sequence[str]], vocabulary: Vocabulary, bleu_weight: float = 0.0
+    ) -> None:
         split, end = vocabulary.config.split, SPECIAL_WORDS[END]
-        self.words = vocabulary.words
-        self.cider = Cider(
-            ReferenceNgrams([[[*split(text), end] for text in texts] for texts in captions_by_image])
+        self.words, self.bleu_weight = vocabulary.words, bleu_weight
+        self.references = ReferenceNgrams(
+            [[[*split(text), end] for text in texts] for texts in captions_by_image]
         )
+        self.cider = Cider(self.references)
 
     def __call__(self, found: Samples, images: Sequence[int]) -> Floats:
         """(B, K) rewards for K captions of each of these training images."""
         sentences = [[self.words[token] for token in _tokens(one)] for group in found for one in group]
-        return self.cider(sentences, np.repeat(images, len(found[0]))).reshape(len(found), -1)
+        owners = np.repeat(images, len(found[0]))
+        rewards = self.cider(sentences, owners)
+        if self.bleu_weight:
+            counts = bleu_counts(self.references, self.references.match(sentences, owners))
+            rewards = rewards + self.bleu_weight * bleu(counts + _BLEU_SMOOTHING)
+        return rewards.reshape(len(found), -1)
 
 # %% ../../nbs/07_training/04b_self_critical.ipynb #dac4f97b
 def mean_of_others(rewards: Floats) -> Floats:
