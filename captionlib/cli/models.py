@@ -7,7 +7,6 @@ __all__ = ['set_option', 'train', 'combine', 'evaluate', 'caption', 'demo']
 
 # %% ../../nbs/reference/02_cli_models.ipynb #bf431aea
 import json
-import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from .data import Command, dataset_options
+from ..core.errors import is_first_process, warn
 
 if TYPE_CHECKING:
     from captionlib.training.run import Run
@@ -39,8 +39,12 @@ def set_option(help_text: str) -> Callable[[Command], Command]:
     )
 
 
+def _with_beam(settings: dict[str, Any], beam: int | None) -> dict[str, Any]:
+    return settings if beam is None else settings | {"beam": beam}
+
+
 def _print_once(text: str) -> None:
-    if os.environ.get("RANK", "0") == "0":
+    if is_first_process():
         click.echo(text)
 
 
@@ -145,11 +149,8 @@ def evaluate(
     from captionlib.data.load import load_dataset
     from captionlib.training.evaluate import evaluate
 
-    search = settings if beam is None else settings | {"beam": beam}
-    names = metrics.split(",") if metrics else None
-    scores = evaluate(
-        run, load_dataset(data, **options), split, metrics=names, search=search, out=out, encoder=encoder
-    )
+    dataset, search = load_dataset(data, **options), _with_beam(settings, beam)
+    scores = evaluate(run, dataset, split, metrics=metrics or None, search=search, out=out, encoder=encoder)
     _print_once(json.dumps(scores.to_dict(), indent=1) if as_json else str(scores))
 
 # %% ../../nbs/reference/02_cli_models.ipynb #7478caeb
@@ -197,7 +198,6 @@ def caption(
         save_captions,
     )
     from captionlib.core.config import override, require
-    from captionlib.core.errors import warn
     from captionlib.features.devices import keep_memory_mapped
 
     keep_memory_mapped()
@@ -206,7 +206,7 @@ def caption(
     photos = list_photos(paths)
     require(bool(photos), "There is nothing to caption.")
     captioner = Captioner.load(model, encoder=encoder)
-    search = override(captioner.search, settings if beam is None else settings | {"beam": beam})
+    search = override(captioner.search, _with_beam(settings, beam))
     captions = []
     for one in captioner.stream(photos, search, on_error=lambda _, error: warn(str(error)), attention=False):
         captions.append(one)

@@ -25,8 +25,7 @@ from .java import JavaError
 from .matching import Coverage, Side, by_id, match_images
 from .meteor import meteor_counts
 from .ngrams import Floats
-from .references import Backend, Prepared, ReferenceSource, as_captions
-from .references import References as References
+from .references import Backend, Prepared, References, ReferenceSource, as_captions
 from .results import Method, Scores
 from .rouge import rouge_l
 

@@ -182,7 +182,7 @@ def _choose_runs(runs: Mapping[str, Run]) -> Gallery:
     digests = {name: run.record["data"].get(gallery.split) for name, run in runs.items()}
     for name, run in runs.items():
         if not has(run, gallery.split):
-            gallery.notes.append(f"{name} is not in the gallery: it has no captions yet.")
+            gallery.notes.append(f"{name} is not in the gallery: its folder holds no captions.")
         elif gallery.runs and digests[name] != digests[gallery.runs[0]]:
             gallery.notes.append(f"{name} is not in the gallery: its data is not that of {gallery.runs[0]}.")
         else:
