@@ -49,7 +49,7 @@ def _recipe(name: str, depth: int, paper: RunConfig, cpu_rate: float) -> Recipe:
     cpu = replace(
         override(paper, {"encoder.name": f"timm/resnet{depth}.a1_in1k", "vocabulary.min_count": 5}),
         batch=BatchConfig("image", 20),
-        train=StageConfig(epochs=_CPU_EPOCHS - finetune.epochs, rate=cpu_rate),
+        train=StageConfig(epochs=_CPU_EPOCHS - finetune.epochs, rate=cpu_rate, warmup=0.15),
         finetune=finetune,
     )
     return Recipe(f"resnet{depth}-{name}{'-finetuned' if finetune.epochs else ''}", paper, cpu)
@@ -62,7 +62,8 @@ def lstm(
     decoder = SoftAttentionConfig(hidden=hidden, embedding=embedding, attention=512, dropout=0.5)
     paper = replace(_paper_config(depth, decoder, 1e-4, finetuned), glove=GLOVE if glove else None)
     words = ("" if embedding == 512 else f"-embedding{embedding}") + ("-glove" if glove else "")
-    return _recipe(f"lstm{hidden}{words}", depth, paper, cpu_rate=2e-3)
+    cpu_rate = round(4e-3 * (256 / hidden) ** 0.5, 4)  # half the rate for four times the units
+    return _recipe(f"lstm{hidden}{words}", depth, paper, cpu_rate)
 
 
 def transformer(depth: int = 18, layers: int = 3, heads: int = 1, *, finetuned: bool = False) -> Recipe:
