@@ -31,7 +31,7 @@ from ..metrics.results import Scores
 from ..metrics.scoring import score
 from .predict import make_accelerator, open_feed, predict
 from .run import CONFIG_FILE, SCORES_FILE, Run, digest_split, split_file
-from .start import usable, with_validation
+from .start import has_validation, usable, with_validation
 from .train import current_command
 
 AnyCaptioner = Callable[[list[Path]], Sequence[Caption]]
@@ -65,7 +65,7 @@ def _choose_split(data: Dataset | str | Path, split: str | None) -> Dataset:
     if split_name(split) not in ("train", "val") or "train" not in dataset.splits:
         return usable(dataset.split(split))
     with suppress(CaptionlibError):  # there may be no validation photo, or none that can be read
-        if split_name(split) == "val" and len(given := usable(dataset.split("val"))) >= 2:
+        if split_name(split) == "val" and has_validation(given := usable(dataset.split("val"))):
             return given
     return with_validation(usable(_keep(dataset, lambda one: one.split != "test"))).split(split)
 

@@ -55,10 +55,10 @@ class Reward:
     def __call__(self, found: Samples, images: Sequence[int]) -> Floats:
         """(B, K) rewards for K captions of each of these training images."""
         sentences = [[self.words[token] for token in _tokens(one)] for group in found for one in group]
-        owners = np.repeat(images, len(found[0]))
-        rewards = self.cider(sentences, owners)
+        overlap = self.references.match(sentences, np.repeat(images, len(found[0])))
+        rewards = self.cider.score(overlap)
         if self.bleu_weight:
-            counts = bleu_counts(self.references, self.references.match(sentences, owners))
+            counts = bleu_counts(self.references, overlap)
             rewards = rewards + self.bleu_weight * bleu(counts + _BLEU_SMOOTHING)
         return rewards.reshape(len(found), -1)
 
