@@ -104,7 +104,8 @@ def _download(repository: str, weights: bool) -> Path:
     names = [name for name in files if name.endswith(".json")]
     if weights:  # last, so that a folder which has the weights has everything
         names += [name for name in files if name not in names]
-        say(f"Downloading {repository} ({format_bytes(sum(files.values()))}). This happens once.")
+        size = sum(files.values())  # a mirror of the hub may state no sizes
+        say(f"Downloading {repository}{f' ({format_bytes(size)})' if size else ''}. This happens once.")
     paths = [hf_hub_download(repository, name, revision=revision) for name in names]
     return Path(paths[-1]).parent
 
