@@ -20,6 +20,7 @@ from .trials import Setup, Trial, best
 from ..metrics.catalogue import METRICS, choose_metrics
 from ..metrics.compare import Estimate, Resampling, compare, intervals
 from ..metrics.results import Scores, load_counts
+from ..training.config import RunConfig, StageConfig
 
 RESAMPLING = Resampling(resamples=2_000)
 USUAL_METRICS = ("bleu4", "meteor", "rouge_l", "cider")
@@ -91,12 +92,22 @@ def _records(row: Row, outcome: _Outcome | None) -> list[dict[str, Any]]:
     ]
 
 # %% ../../nbs/08_experiments/05_scores.ipynb #851ba6ec
+def _is_unused(config: RunConfig, key: str) -> bool:
+    """Whether a setting is a mere default: its stage has no epochs, or a constant rate has no warm-up."""
+    name, _, setting = key.partition(".")
+    stage = getattr(config, name)
+    if not isinstance(stage, StageConfig) or setting == "epochs":
+        return False
+    return not stage.epochs or (setting == "warmup" and stage.schedule == "constant")
+
+
 def departures(recipes: Iterable[Recipe], setup: Setup) -> str:
     """Each setting in which these recipes, as they are run, differ from the paper's."""
     changes: dict[str, dict[str, None]] = {}
     for recipe in recipes:
         for key, (published, ours) in differences(recipe.paper, setup.config(recipe)).items():
-            changes.setdefault(key, {})[f"{published} to {ours}"] = None
+            before = "unused" if _is_unused(recipe.paper, key) else published
+            changes.setdefault(key, {})[f"{before} to {ours}"] = None
     return "; ".join(f"{key} {', '.join(values)}" for key, values in changes.items())
 
 
