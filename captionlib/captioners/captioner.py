@@ -73,8 +73,11 @@ class Captioner:
     precision: str = "float32"  # of the encoder and the search: that, "bfloat16" or "auto"
 
     def __post_init__(self) -> None:
+        self._require_possible(self.search)
+
+    def _require_possible(self, search: SearchConfig) -> None:
         require(
-            self.search.may_repeat is None or not isinstance(self.vocabulary, SubwordVocabulary),
+            search.may_repeat is None or not isinstance(self.vocabulary, SubwordVocabulary),
             "A language model's tokens are not in order of frequency. Set search.may_repeat=none.",
         )
 
@@ -178,8 +181,10 @@ class Captioner:
         self, features: Features, search: SearchConfig | None = None, attention: bool = False
     ) -> list[Caption]:
         """One caption for each image of a batch of features, just as the search finds it."""
+        search = search or self.search
+        self._require_possible(search)
         with autocast(self.encoder.device, self.precision):
-            found = generate(self.decoder, features, search or self.search, attention)
+            found = generate(self.decoder, features, search, attention)
         ranked = ([self._in_words(one) for one in hypotheses] for hypotheses in found)
         return [dataclasses.replace(best, alternatives=tuple(others)) for best, *others in ranked]
 
