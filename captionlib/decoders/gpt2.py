@@ -97,8 +97,9 @@ class GPT2Decoder(Transformer):
     def logits(self, outputs: list[Tensor]) -> Tensor:
         """The scores (W, V) of the next token: dot products with the tokens' vectors."""
         x = self.last_norm(outputs[-1])
-        scores = [F.linear(x, table.weight) for table in (self.embedding, self.tokens)]
-        return torch.cat(scores, dim=1) + self.output_bias
+        ours = F.linear(x, self.embedding.weight, self.output_bias[:FIRST_TOKEN])
+        theirs = F.linear(x, self.tokens.weight, self.output_bias[FIRST_TOKEN:])
+        return torch.cat([ours, theirs], dim=1)
 
     def start(self, memory: Tensors, copies: int) -> Tensors:
         """An empty key-value cache, with as many heads as GPT-2 has."""
