@@ -19,19 +19,24 @@ from ..features.encoders import EncoderConfig
 from ..search.config import SearchConfig
 from ..training.config import RunConfig, StageConfig
 
-# %% ../../nbs/library/experiments/coco_study.ipynb #1deba0d9
+# %% ../../nbs/library/experiments/coco_study.ipynb #bf67bece
 _CPU_SETTINGS = {
-    "encoder.name": "timm/resnet18.a1_in1k",
-    "encoder.size": 224,
     "glove": None,
     "batch.by": "image",
     "batch.size": 16,
-    "train.epochs": 8,
+    "train.epochs": 10,
     "train.rate": 6e-3,
+    "train.weight_decay": 0.25,
     "train.warmup": 0.1,
     "train.schedule": "one-cycle",
     "train.clip_norm": 1.0,
     "precision": "auto",
+}
+_FORMER_CPU_SETTINGS = _CPU_SETTINGS | {
+    "encoder.name": "timm/resnet18.a1_in1k",
+    "encoder.size": 224,
+    "train.epochs": 8,
+    "train.weight_decay": 0.0,
 }
 
 
@@ -47,7 +52,7 @@ def _recipe(name: str, decoder: RecurrentConfig, parents: tuple[Recipe, ...] = (
         glove=GLOVE,
         precision="float32",
     )
-    return Recipe(name, paper, override(paper, _CPU_SETTINGS), parents)
+    return Recipe(name, paper, override(paper, _CPU_SETTINGS), parents, override(paper, _FORMER_CPU_SETTINGS))
 
 # %% ../../nbs/library/experiments/coco_study.ipynb #019a514b
 def plain(cell: str, layers: int = 1, hidden: int = 400, dropout: float = 0.25) -> Recipe:

@@ -26,6 +26,7 @@ class Recipe:
     paper: RunConfig
     cpu: RunConfig
     parents: tuple["Recipe", ...] = ()
+    former_cpu: RunConfig | None = None  # the cpu scale of version 0.1, where it was another
 
     def __post_init__(self) -> None:
         require(

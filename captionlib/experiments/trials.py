@@ -18,6 +18,7 @@ from typing import Any, Literal, get_args
 
 from ..core.config import differences, flatten, override, require
 from ..core.errors import suggest
+from ..core.files import read_json
 from ..data.dataset import SPLITS, Dataset
 from ..data.scenes import make_scenes
 from .design import GLOVE, Recipe, Split, with_parents
@@ -125,7 +126,7 @@ def require_same_data(runs: Iterable[Run], digests: Mapping[str, str] | None = N
                 "choose other folders with --out and --results.",
             )
 
-# %% ../../nbs/library/experiments/trials.ipynb #90068a3b
+# %% ../../nbs/library/experiments/trials.ipynb #a13ab895
 _SCALE_SUFFIXES = {"paper": ("-paper", ".paper"), "cpu": ("", ""), "smoke": (".smoke", ".smoke")}  # and 0.1's
 
 
@@ -200,10 +201,19 @@ class Setup:
         few = [one for split in dataset.splits for one in dataset.split(split)[: SMOKE_IMAGES[split]]]
         return dataclasses.replace(dataset, examples=tuple(few))
 
+    @cached_property
+    def _begun_by_0_1(self) -> set[str]:
+        """The first words of the names of the cpu runs here that record no precision, as in version 0.1."""
+        files = (*self.runs_folder.glob(f"*/{CONFIG_FILE}"), *self.results_folder.glob(f"*/{CONFIG_FILE}"))
+        names = (file.parent.name for file in files if "precision" not in read_json(file))
+        return {name.partition("-")[0] for name in names if not re.search(r"\.(paper|smoke)", name)}
+
     def config(self, recipe: Recipe) -> RunConfig:
         """A recipe's config at this scale, with the changed settings."""
         if self.scale == "smoke":
             return _change(smoke_config(recipe.paper), self.settings)
+        if self.scale == "cpu" and recipe.former_cpu and recipe.name.partition("-")[0] in self._begun_by_0_1:
+            return _change(recipe.former_cpu, self.settings)
         return _change(recipe.paper if self.scale == "paper" else recipe.cpu, self.settings)
 
     def trial(self, recipe: Recipe, seed: int = 0) -> Trial:
