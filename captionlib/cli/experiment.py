@@ -16,7 +16,7 @@ import click
 from .data import dataset_options
 from .options import force_option, set_option
 
-# %% ../../nbs/library/cli/experiment.ipynb #f57d4cf5
+# %% ../../nbs/library/cli/experiment.ipynb #6c31906f
 def _parse_shard(_context: click.Context, _option: click.Parameter, text: str) -> tuple[int, int]:
     match = re.fullmatch(r"(\d{1,6})/(\d{1,6})", text)
     if not match:
@@ -30,7 +30,8 @@ def _print_tables(*tables: Any, style: str) -> None:
 
 
 _settings_option: Callable[[Callable[..., None]], Callable[..., None]] = set_option(
-    "Change a setting in every run that has it. The runs get folders of their own. Repeatable."
+    "Change a setting in every run that has it. The runs get folders of their own, unless it only says how "
+    "to compute, as precision and accumulate do. Repeatable."
 )
 _SETUP_OPTIONS = ("scale", "seeds", "settings", "glove", "out", "results")
 

@@ -41,7 +41,7 @@ def select_trials(
         index - 1 :: count
     ]
 
-# %% ../../nbs/library/experiments/runner.ipynb #93309773
+# %% ../../nbs/library/experiments/runner.ipynb #fcbd2a66
 def _publish(trial: Trial) -> None:
     """Copy a finished run's results, unless they are there already."""
     if trial.run.finished:
@@ -61,7 +61,7 @@ def _require_model(trial: Trial) -> None:
 
 def _train(trial: Trial, setup: Setup) -> None:
     config = trial.config
-    if config.precision == "auto" and (trial.run.folder / CHECKPOINT_FILE).exists():
+    if trial.any_precision and (trial.run.folder / CHECKPOINT_FILE).exists():
         config = dataclasses.replace(config, precision=trial.run.config.precision)  # go on as it began
     if trial.parents:
         parent = best(trial.parents)

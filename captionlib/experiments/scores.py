@@ -45,23 +45,26 @@ def pool(each: Sequence[Scores]) -> Scores:
     counts = {family: np.mean([scores.counts[family] for scores in each], axis=0) for family in families}
     return dataclasses.replace(each[0], metrics=shared, unavailable={}, counts=counts)
 
-# %% ../../nbs/library/experiments/scores.ipynb #b91cc226
+# %% ../../nbs/library/experiments/scores.ipynb #690131dc
 class _Outcome(NamedTuple):
     estimates: dict[str, Estimate]
     seeds: int
     cider_by_seed: str
+    in_bfloat16: list[bool]  # for each of its runs
 
 
 def _outcome(row: Row, setup: Setup, split: Split) -> _Outcome | None:
-    ours = saved_scores(winners(row.candidates, setup, split), split)
-    base = saved_scores(winners([row.minus], setup, split), split) if row.minus else []
+    trials = winners(row.candidates, setup, split)
+    base_trials = winners([row.minus], setup, split) if row.minus else []
+    ours, base = saved_scores(trials, split), saved_scores(base_trials, split)
     if not ours or (row.minus and not base):
         return None
     by_seed = " less ".join(", ".join(f"{one['cider']:.1f}" for one in side) for side in (ours, base) if side)
+    in_bfloat16 = [trial.result.precision == "bfloat16" for trial in trials + base_trials]
     if not base:
-        return _Outcome(intervals(pool(ours), RESAMPLING), len(ours), by_seed)
+        return _Outcome(intervals(pool(ours), RESAMPLING), len(ours), by_seed, in_bfloat16)
     gaps = {name: one.difference for name, one in compare(pool(base), pool(ours), RESAMPLING).items()}
-    return _Outcome(gaps, max(len(ours), len(base)), by_seed)
+    return _Outcome(gaps, max(len(ours), len(base)), by_seed, in_bfloat16)
 
 
 def format_estimate(estimate: Estimate, signed: bool = False) -> str:
@@ -132,7 +135,7 @@ def conditions(setup: Setup, split: Split, more: str = "") -> tuple[str, str]:
     where = f"{setup.name}, {SPLIT_NAMES[split]} split, {_SCALES[setup.scale]}"
     return "ours", f"{where}{changed and f', with {changed}'}. {more}".strip()
 
-# %% ../../nbs/library/experiments/scores.ipynb #25bbf070
+# %% ../../nbs/library/experiments/scores.ipynb #cd0e15ae
 def score_table(
     experiment: Experiment,
     setup: Setup,
@@ -165,6 +168,9 @@ def score_table(
 
     brackets = f"Brackets are {RESAMPLING.confidence:.0%} intervals over the images."
     measured = f"{'The mean of the seeds' if several else 'One seed'}. {brackets}" if any(outcomes) else ""
+    in_bfloat16 = [run for outcome in outcomes if outcome for run in outcome.in_bfloat16]
+    if any(in_bfloat16):
+        measured += f" Runs in bfloat16: {sum(in_bfloat16)} of {len(in_bfloat16)}."
     notes = [conditions(setup, split, measured)]
     if any(row.published for row in rows):
         notes.insert(0, ("paper", f"on {experiment.published_on}. {experiment.note}".strip()))

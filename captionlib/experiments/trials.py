@@ -58,12 +58,10 @@ def smoke_config(config: RunConfig) -> RunConfig:
     rates = {f"{stage}.rate": 0.05 for stage in config.stages}
     return _change(config, _SMOKE_SETTINGS | epochs | rates)
 
-# %% ../../nbs/library/experiments/trials.ipynb #0dc022c1
+# %% ../../nbs/library/experiments/trials.ipynb #defc7f26
 def _is_harmless(key: str, recorded: Any, wanted: Any) -> bool:
     if key == "glove":
         return bool(recorded and wanted)
-    if key == "precision":
-        return bool(wanted == "auto")
     if key == "encoder.name":  # a run records a local encoder by its full path
         return bool(recorded == str(Path(wanted).expanduser().resolve()))
     return key in (*FREE_ON_RESUME, "start_from")
@@ -78,13 +76,14 @@ class Trial:
     parents: tuple["Trial", ...]
     run: Run = field(compare=False)
     result: Run = field(compare=False)
+    any_precision: bool = True
 
     def require_own(self, found: Run) -> None:
         """Refuse a folder that was filled with other settings."""
         changes = [
             f"{key} was {recorded}, and is now {wanted}"
             for key, (recorded, wanted) in differences(found.config, self.config).items()
-            if not _is_harmless(key, recorded, wanted)
+            if not (self.any_precision if key == "precision" else _is_harmless(key, recorded, wanted))
         ]
         require(
             not changes,
@@ -126,7 +125,7 @@ def require_same_data(runs: Iterable[Run], digests: Mapping[str, str] | None = N
                 "choose other folders with --out and --results.",
             )
 
-# %% ../../nbs/library/experiments/trials.ipynb #a13ab895
+# %% ../../nbs/library/experiments/trials.ipynb #9071256e
 _SCALE_SUFFIXES = {"paper": ("-paper", ".paper"), "cpu": ("", ""), "smoke": (".smoke", ".smoke")}  # and 0.1's
 
 
@@ -227,11 +226,12 @@ class Setup:
         name, former = (name + suffix + ending for suffix in _SCALE_SUFFIXES[self.scale])
         run, result = (_locate(folder, name, former) for folder in (self.runs_folder, self.results_folder))
         config = dataclasses.replace(config, seed=seed, glove=config.glove and str(self.glove_path))
-        return Trial(name, config, parents, run, result)
+        return Trial(name, config, parents, run, result, self.settings.get("precision", "auto") == "auto")
 
     @property
     def _settings_suffix(self) -> str:
-        changes = [(key, str(value)) for key, value in self.settings.items() if key not in FREE_ON_RESUME]
+        same_recipe = (*FREE_ON_RESUME, "precision")
+        changes = [(key, str(value)) for key, value in self.settings.items() if key not in same_recipe]
         return f".set-{_digest(sorted(changes))}" if changes else ""
 
     def trials(self, recipes: Iterable[Recipe]) -> list[Trial]:
