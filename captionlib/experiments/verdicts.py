@@ -32,7 +32,7 @@ def seed_margin(scores: Sequence[Sequence[float]], weights: Sequence[float]) -> 
     variance = sum((score - fmean(seeds)) ** 2 for seeds in scores for score in seeds) / freedom
     return t * math.sqrt(variance * sum(w**2 / len(seeds) for w, seeds in zip(weights, scores, strict=True)))
 
-# %% ../../nbs/library/experiments/verdicts.ipynb #a1686df8
+# %% ../../nbs/library/experiments/verdicts.ipynb #e38aa7a3
 class _Side(NamedTuple):
     """One recipe's results: the CIDEr of each seed, and the per-image scores of all of them together."""
 
@@ -67,8 +67,8 @@ def _pairs_run(claim: Claim, setup: Setup, split: Split) -> list[_Pair]:
     return pairs
 
 
-def _gap(pairs: Sequence[_Pair]) -> Estimate:
-    """The mean lead of the pairs' first recipes over their second."""
+def _gap(pairs: Sequence[_Pair], among: Sequence[_Pair]) -> Estimate:
+    """The mean lead of the pairs' first recipes over their second. `among` is all of the claim's pairs."""
     firsts, seconds = zip(*pairs, strict=True)
     value = fmean(fmean(first.by_seed) - fmean(second.by_seed) for first, second in pairs)
     behind, ahead = (pool([side.scores for side in sides]) for sides in (seconds, firsts))
@@ -76,12 +76,13 @@ def _gap(pairs: Sequence[_Pair]) -> Estimate:
 
     times = Counter(side.name for side in firsts)  # a recipe may be in several pairs
     times.subtract(side.name for side in seconds)
-    by_seed = {side.name: side.by_seed for side in firsts + seconds}
+    repeated = any(len(side.by_seed) > 1 for side in firsts + seconds)
+    by_seed = {side.name: side.by_seed for pair in (pairs if repeated else among) for side in pair}
     seeds = seed_margin(list(by_seed.values()), [times[name] / len(pairs) for name in by_seed])
     below, above = math.hypot(photos.value - photos.low, seeds), math.hypot(photos.high - photos.value, seeds)
     return Estimate(value, value - below, value + above)
 
-# %% ../../nbs/library/experiments/verdicts.ipynb #97df7e83
+# %% ../../nbs/library/experiments/verdicts.ipynb #0c196a71
 def judge(gap: Estimate) -> str:
     """The verdict on a claim that `gap` is above zero."""
     return "supported" if gap.low > 0 else "contradicted" if gap.high < 0 else "within noise"
@@ -91,13 +92,13 @@ def _conclude(pairs: Sequence[_Pair]) -> tuple[Estimate | None, str]:
     """The mean gap, if there is one, and the verdict."""
     if not pairs:
         return None, NOT_RUN
-    gaps = [_gap([pair]) for pair in pairs]
+    gaps = [_gap([pair], pairs) for pair in pairs]
     if min(gap.value for gap in gaps) < 0 < max(gap.value for gap in gaps):
         return None, "within noise" if all(judge(gap) == "within noise" for gap in gaps) else "mixed"
-    mean = _gap(pairs) if len(pairs) > 1 else gaps[0]
+    mean = _gap(pairs, pairs) if len(pairs) > 1 else gaps[0]
     return mean, judge(mean)
 
-# %% ../../nbs/library/experiments/verdicts.ipynb #76cbc84a
+# %% ../../nbs/library/experiments/verdicts.ipynb #2a77637a
 def _notes(claims: Sequence[Claim], setup: Setup, split: Split) -> list[tuple[str, str]]:
     brackets = "Brackets are 95% intervals over the images and, given two or more, the seeds."
     early = "the lead in validation CIDEr-D over the first third of the epochs."
@@ -108,8 +109,9 @@ def evidence_table(claims: Sequence[Claim], setup: Setup, split: Split = "test")
     """The gap of every pair that has been run."""
     rows, records = [], []
     for claim in claims:
-        for first, second in _pairs_run(claim, setup, split):
-            gap, seeds = _gap([(first, second)]), f"{len(first.by_seed)} and {len(second.by_seed)}"
+        pairs = _pairs_run(claim, setup, split)
+        for first, second in pairs:
+            gap, seeds = _gap([(first, second)], pairs), f"{len(first.by_seed)} and {len(second.by_seed)}"
             rows.append([claim.text, first.name, second.name, seeds, format_estimate(gap, signed=True)])
             records.append({"claim": claim.text, "first": first.name, "second": second.name, **gap._asdict()})
     header = ["claim", "this run", "less this", "seeds", "CIDEr-D gap"]
