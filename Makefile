@@ -24,7 +24,7 @@ test-gpu: $(VENV)/.base
 
 # The notebooks, with the oldest requirements that settings.ini allows.
 test-bounds:
-	$(PYTHON) .ci/bounds.py
+	$(PYTHON) tools/bounds.py
 
 # Format and clean the notebooks, then export them to captionlib/.
 export: $(VENV)/.dev
@@ -34,17 +34,17 @@ export: $(VENV)/.dev
 
 # Run notebooks and store their outputs: make outputs NB=nbs/index.ipynb
 outputs: export
-	$(BIN)/python .ci/outputs.py $(NB)
+	$(BIN)/python tools/outputs.py $(NB)
 
 # Build the website in _docs/ from the stored outputs. For a few pages only: make site NB=nbs/index.ipynb
 site: $(VENV)/.base
 	@command -v quarto >/dev/null || { echo "make site needs Quarto on PATH. Install it from" \
 		"https://quarto.org/docs/get-started/, or with: conda install -c conda-forge quarto" >&2; exit 1; }
-	$(BIN)/python .ci/build_site.py $(NB)
+	$(BIN)/python tools/build_site.py $(NB)
 
 # Write the chapters without their solutions to handout/.
 handout:
-	$(PYTHON) .ci/handout.py
+	$(PYTHON) tools/handout.py
 
 $(VENV)/.base: settings.ini setup.py
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)

@@ -1,11 +1,13 @@
 """Everything that `make test` checks. Each check, and each notebook, counts as one test.
 
-A check inside a notebook that lacks its data or a download counts as skipped. With --slow, the cells
-flagged `#| slow` run too. With --no-lint, the linters are left out.
+A check that lacks its data or a download counts as skipped, and so does each cell flagged `#| slow` or
+`#| gpu`. With --slow, the slow cells run too. With --no-lint, the linters are left out. Given the paths of
+some notebooks, it runs just those.
 """
 
 import ast
 import json
+import multiprocessing
 import os
 import re
 import shutil
@@ -13,8 +15,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +25,13 @@ ROOT = Path(__file__).resolve().parent.parent
 NOTEBOOKS = sorted(path for path in ROOT.glob("nbs/**/*.ipynb") if ".ipynb_checkpoints" not in path.parts)
 DIRECTIVES = {"default_exp", "export", "hide", "echo:", "eval:", "slow", "gpu", "solution", "unstored"}
 DEFINITIONS = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef)
+WORKERS = multiprocessing.get_context("forkserver")  # which imports torch once for all the notebooks
+PATIENCE = 3600  # seconds for one notebook
+Check = Callable[[], str]  # gives what went wrong, or nothing
 LINTERS = {
     "types": ["mypy", "captionlib"],
-    "format": ["ruff", "format", "--check", "--quiet", "nbs", ".ci", "setup.py"],
-    "lint": ["ruff", "check", "--quiet", "nbs", "captionlib", ".ci", "setup.py"],
+    "format": ["ruff", "format", "--check", "--quiet", "nbs", ".ci", "tools", "setup.py"],
+    "lint": ["ruff", "check", "--quiet", "nbs", "captionlib", ".ci", "tools", "setup.py"],
     "layers": ["lint-imports", "--no-cache"],
 }
 
@@ -104,57 +110,88 @@ def dead_links() -> str:
     )
 
 
-def static_checks(lint: bool) -> list[bool]:
+def run_notebook(path: Path, flags: list[str], log: Path) -> None:
+    """What `nbdev_test` does with one notebook, in a process that has no other, printing to `log`."""
+    from nbdev.test import test_nb
+
+    with log.open("wb") as file:
+        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), 2)
+    multiprocessing.set_start_method(None, force=True)  # as in a kernel
+    passed, _ = test_nb(path, skip_flags=flags)
+    sys.exit(not passed)
+
+
+def notebook_failure(path: Path, flags: list[str]) -> str:
+    """What a notebook printed if it failed, crashed or hung, and otherwise nothing."""
+    with tempfile.TemporaryDirectory() as folder:
+        log = Path(folder, "log")
+        log.touch()
+        process = WORKERS.Process(target=run_notebook, args=(path, flags, log))
+        process.start()
+        process.join(PATIENCE)
+        if process.is_alive():
+            process.kill()
+            return f"It was stopped after {PATIENCE} s."
+        printed = log.read_text(encoding="utf-8", errors="replace")
+    return f"{printed}(exit status {process.exitcode})" if process.exitcode else ""
+
+
+def flagged_cells(notebooks: list[Path], flags: list[str]) -> list[str]:
+    """A line for each cell that a flag keeps from running."""
+    return [
+        f"{path}: cell {cell['id']} is flagged {flag}."
+        for path, source, cell in cells_of("code")
+        for flag in flags
+        if ROOT / path in notebooks and re.search(rf"(?m)^# ?\| *{flag}", source)
+    ]
+
+
+def static_checks(lint: bool) -> dict[str, Check]:
     commands = {"pretend device": [sys.executable, ".ci/gpu.py", "--pretend"]} | (LINTERS if lint else {})
-    ours = {
+    return {name: partial(failure_of, command) for name, command in commands.items()} | {
         "export": stale_files,
         "directives": ignored_directives,
         "cells": unsafe_cells,
         "links": dead_links,
     }
-    with ThreadPoolExecutor(1) as pool:
-        jobs = {name: pool.submit(failure_of, command) for name, command in commands.items()}
-        jobs |= {name: pool.submit(check) for name, check in ours.items()}
-    for name, job in jobs.items():
-        print(f"FAILED {name}\n{job.result()}" if job.result() else f"ok {name}", flush=True)
-    return [not job.result() for job in jobs.values()]
 
 
-def notebook_checks(slow: bool) -> tuple[list[bool], list[str]]:
-    """Run nbdev_test with one thread a worker and a throwaway cache: which passed, and what was skipped."""
-    with tempfile.TemporaryDirectory() as cache:
-        (skips := Path(cache, "skips.txt")).touch()
-        threads = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
-        ours = {"CACHE": cache, "PROGRESS": "0", "DEVICE": "cpu", "SKIPS": str(skips), "RUN": "slow" * slow}
-        ours = {f"CAPTIONLIB_{name}": value for name, value in ours.items()}
-        quiet = {"ORT_DISABLE_TELEMETRY": "1"}  # ONNX Runtime reports to its maker otherwise
-        done = subprocess.run(
-            ["nbdev_test", "--do_print", "--timing", *(["--flags", "slow"] if slow else [])],
-            cwd=ROOT,
-            env=os.environ | threads | ours | {"HYPOTHESIS_STORAGE_DIRECTORY": cache} | quiet,
-            capture_output=True,
-            text=True,
-            check=False,
-        )
-        skipped = skips.read_text(encoding="utf-8").splitlines()
-    print(*re.findall(r"(?m)^.+: \d\d+ secs$", done.stdout), done.stderr, sep="\n")
-    completed = set(re.findall(r"(?m)- Completed (.+)$", done.stdout))
-    failed = set(re.findall(r"(?m) in (.+\.ipynb):$", done.stderr))
-    passed = [str(path) in completed - failed for path in NOTEBOOKS]
-    return [*passed, False] if done.returncode and all(passed) else passed, skipped
+def passes(name: str, check: Check) -> bool:
+    started = time.monotonic()
+    failure = check()
+    line = f"{name} ({time.monotonic() - started:.0f} s)"
+    print(f"FAILED {line}\n{failure}" if failure else f"ok {line}", flush=True)
+    return not failure
+
+
+def isolate(cache: str, skips: Path, slow: bool) -> None:
+    """Give every notebook one thread, the CPU and a throwaway cache."""
+    ours = {"CACHE": cache, "PROGRESS": "0", "DEVICE": "cpu", "SKIPS": str(skips), "RUN": "slow" * slow}
+    os.environ |= {f"CAPTIONLIB_{name}": value for name, value in ours.items()}
+    os.environ |= dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
+    os.environ["HYPOTHESIS_STORAGE_DIRECTORY"] = cache
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime reports to its maker otherwise
+    WORKERS.set_forkserver_preload(["torch._dynamo", "timm", "matplotlib.figure", "nbdev.test", "pytest"])
 
 
 def main() -> int:
-    started = time.monotonic()
-    with ThreadPoolExecutor(1) as pool:
-        static = pool.submit(static_checks, "--no-lint" not in sys.argv)
-        passed, skipped = notebook_checks("--slow" in sys.argv)
-    results = static.result() + passed
-    for reason in sorted(skipped):
-        print(f"skipped: {reason}")
+    started, slow = time.monotonic(), "--slow" in sys.argv
+    named = [Path(argument).resolve() for argument in sys.argv[1:] if not argument.startswith("--")]
+    notebooks, flags = named or NOTEBOOKS, ["gpu"] if slow else ["gpu", "slow"]
+    checks = {} if named else static_checks("--no-lint" not in sys.argv)
+    checks |= {str(path.relative_to(ROOT)): partial(notebook_failure, path, flags) for path in notebooks}
+    with tempfile.TemporaryDirectory() as cache, ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+        (skips := Path(cache, "skips.txt")).touch()
+        isolate(cache, skips, slow)
+        results = dict(zip(checks, pool.map(passes, checks, checks.values()), strict=True))
+        skipped = skips.read_text(encoding="utf-8").splitlines() + flagged_cells(notebooks, flags)
+    failed = [name for name, passed in results.items() if not passed]
+    for line in [*(f"skipped: {why}" for why in sorted(skipped)), *(f"failed: {name}" for name in failed)]:
+        print(line)
     print(f"Finished in {time.monotonic() - started:.0f} s.")
-    print(f"{results.count(True)} passed, {results.count(False)} failed, {len(skipped)} skipped")
-    return 0 if all(results) else 1
+    print(f"{len(results) - len(failed)} passed, {len(failed)} failed, {len(skipped)} skipped")
+    return 1 if failed else 0
 
 
 if __name__ == "__main__":

@@ -48,13 +48,13 @@ else:
 from captionlib import Captioner, evaluate, train
 from captionlib.captioners.retrieval import Retriever
 from captionlib.core.config import flatten, override
-from captionlib.course.tiny_models import tiny_contrastive, tiny_gpt2
+from captionlib.core.registry import DECODERS
+from captionlib.course.toys import tiny_contrastive, tiny_gpt2
 from captionlib.data.scenes import make_scenes
 from captionlib.data.vocabulary import END, START, Vocabulary
-from captionlib.decoders.contract import DecoderConfig, decoder_names
+from captionlib.decoders.contract import DecoderConfig, build_decoder
 from captionlib.decoders.ensemble import EnsembleConfig
 from captionlib.decoders.gpt2 import GPT2Config
-from captionlib.decoders.registry import build_decoder
 from captionlib.experiments.coco_study import LSTM, attending
 from captionlib.experiments.design import Recipe
 from captionlib.experiments.estimate import forecast, format_duration
@@ -314,7 +314,7 @@ def check_forecast():
 
 
 def time_benchmark():
-    from captionlib.bench.run import benchmark_table, run_benchmark
+    from captionlib.bench import benchmark_table, run_benchmark
 
     with on(DEVICE):
         print(
@@ -361,7 +361,7 @@ def all_checks():
     checks["encoder: builtin"] = partial(check_encoder, EncoderConfig("builtin", size=32, grid=3))
     resnet = EncoderConfig("resnet18", size=64, pretrained=False)
     checks |= {"networks: ResNet": partial(check_encoder, resnet), "networks: SigLIP": check_contrastive}
-    checks |= {f"decoder: {name}": partial(check_decoder, name) for name in decoder_names()}
+    checks |= {f"decoder: {name}": partial(check_decoder, name) for name in sorted(DECODERS.names())}
     for precision in PRECISIONS:
         for name in ("transformer", "attention-lstm"):
             checks[f"stages: {name}, {precision}"] = partial(check_stages, name, precision)

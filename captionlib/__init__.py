@@ -13,9 +13,9 @@ if TYPE_CHECKING:
     from .captioners.captioner import Captioner
     from .core.errors import CaptionlibError
     from .data.load import load_dataset
-    from .evaluation.scoring import score
+    from .evaluation.evaluate import score
     from .training.evaluate import evaluate
-    from .training.finish import finish
+    from .training.train import finish
     from .training.run import Run
     from .training.train import train
 else:
@@ -24,9 +24,9 @@ else:
         "CaptionlibError": "core.errors",
         "Run": "training.run",
         "evaluate": "training.evaluate",
-        "finish": "training.finish",
+        "finish": "training.train",
         "load_dataset": "data.load",
-        "score": "evaluation.scoring",
+        "score": "evaluation.evaluate",
         "train": "training.train",
     }
 

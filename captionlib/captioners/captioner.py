@@ -21,20 +21,17 @@ from PIL import Image
 from torch import Tensor
 
 from .caption import Caption, is_loop
-from .folder import load_exactly, read_parts, write_model
+from .folder import BUNDLED, load_exactly, read_parts, section, write_model
 from .sharing import model_folder_of, push_to_hub
-from .shipped import BUNDLED
-from .weights import section
 from ..core.config import override, require
 from ..core.errors import CaptionlibError, progress, warn
 from ..data.images import Photo
 from ..data.subwords import SubwordVocabulary
 from ..data.vocabulary import Vocabulary
 from ..decoders.contract import Decoder
-from ..features.devices import autocast, best_device, choose_precision
+from ..features.devices import autocast, best_device, choose_precision, torch_defaults
 from ..features.encoders import Encoder, Features
 from ..features.extraction import encode_photos
-from ..features.seeding import torch_defaults
 from ..search.beam import Hypothesis
 from ..search.config import SearchConfig
 from ..search.generate import generate
@@ -234,7 +231,7 @@ class Captioner:
 
     @torch_defaults()
     def _with_matches(self, captions: list[Caption], features: Features) -> list[Caption]:
-        from captionlib.captioners.match import with_matches
+        from captionlib.captioners.caption import with_matches
 
         config = self.encoder.config
         shared = config.name == self._judge.name and config.size in (None, 224) and config.pretrained

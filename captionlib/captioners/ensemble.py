@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from .captioner import Captioner
 from ..core.config import differences, require
 from ..decoders.ensemble import Ensemble, EnsembleConfig
-from ..features.seeding import seeded
+from ..features.devices import seeded
 
 # %% ../../nbs/electives/ensembles.ipynb #03d5ab4a
 def require_alike(models: Sequence[Captioner], trunk_only: bool = False) -> None:

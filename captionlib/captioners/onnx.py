@@ -22,17 +22,16 @@ import torch
 from torch import nn
 
 from .captioner import Captioner
-from .weights import section
+from .folder import section
 from ..core.config import require
 from ..core.errors import CaptionlibError, say
-from ..core.files import read_json, write_bytes, write_json
-from ..core.outputs import check_output
+from ..core.files import check_output, read_json, write_bytes, write_json
 from ..data.subwords import SubwordVocabulary
 from ..data.vocabulary import END, SPECIAL_WORDS, START, join_words
 from ..decoders.contract import Decoder, Tensors
 from ..features.encoders import Encoder, Features
 from ..features.extraction import to_float16
-from ..search.rules import word_logprobs
+from ..search.config import word_logprobs
 
 # %% ../../nbs/library/captioners/onnx.ipynb #4df9e1ad
 def _labelled(label: str, tensors: Tensors) -> Tensors:

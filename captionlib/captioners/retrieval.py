@@ -24,7 +24,7 @@ from ..data.vocabulary import split_words
 from ..features.cache import open_features
 from ..features.encoders import Encoder
 from ..features.extraction import encode_photos
-from ..metrics.cider import Cider, DocumentFrequencies
+from ..metrics.classic import Cider, DocumentFrequencies
 from ..metrics.ngrams import Floats, ReferenceNgrams, Sentence
 
 # %% ../../nbs/electives/retrieval.ipynb #002cffbd
@@ -49,7 +49,7 @@ def directions(
 # %% ../../nbs/electives/retrieval.ipynb #c18046fe
 def agreement(pool: Sequence[Sentence], frequencies: DocumentFrequencies) -> Floats:
     """Each caption's CIDEr against each of the others, summed."""
-    with_all = Cider(ReferenceNgrams([pool]), frequencies)(pool, owners=[0] * len(pool))
+    with_all = Cider(ReferenceNgrams([pool]), frequencies)(pool, image_indices=[0] * len(pool))
     with_itself = Cider(ReferenceNgrams([[words] for words in pool]), frequencies)(pool)
     return np.round(len(pool) * with_all - with_itself, 9)  # so that equals tie exactly
 

@@ -12,8 +12,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
-from .folder import MODEL_FILE, VOCABULARY_FILE, WEIGHTS_FILE, write_model
-from .shipped import SHIPPED, shipped_folder
+from captionlib.captioners.folder import (
+    MODEL_FILE,
+    SHIPPED,
+    VOCABULARY_FILE,
+    WEIGHTS_FILE,
+    shipped_folder,
+    write_model,
+)
 from ..core.config import flatten, require
 from ..core.errors import CaptionlibError, suggest, warn
 from ..features.hub import hub_folder, is_hub_id

@@ -22,7 +22,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.errors import CaptionlibError, progress
-from .archives import expansion_error, expansion_limit, files_in, open_zip
+from .download import expansion_error, expansion_limit, files_in, open_zip
 from .vocabulary import SPECIAL_WORDS, Vocabulary
 
 # %% ../../nbs/library/data/glove.ipynb #4b3fcb5e

@@ -21,7 +21,7 @@ from .dataset import Dataset, Example, ImageId, Problem, id_key, split_by_image,
 from .images import is_image_name
 from .names import short_ids
 from .readers.captions import doubt, tidied
-from .readers.folders import read_folder, text_files
+from .readers.folders import join_listings, read_folder, split_by_folders, text_files
 from .readers.formats import read_listing
 from captionlib.data.readers.listing import (
     Entry,
@@ -33,7 +33,6 @@ from captionlib.data.readers.listing import (
 )
 from .readers.photos import Photos, absolute, locate, written_path
 from .readers.records import read_value
-from .readers.splits import join_listings, split_by_folders
 
 # %% ../../nbs/library/data/load.ipynb #fd66db26
 _CAPTIONS_ONLY = re.compile(r"(?i)annotations?|(flickr.*)?text|captions?|caption_datasets|labels|metadata")

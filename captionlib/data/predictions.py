@@ -97,17 +97,17 @@ def _by_other_names(
     strays: Sequence[ImageId], paths: Mapping[ImageId, Path | None], aliases: Mapping[str, ImageId]
 ) -> dict[ImageId, ImageId]:
     """The reference id for each stray id that is another name of exactly one image."""
-    owners, numbered = defaultdict(list), defaultdict(list)
+    image_indices, numbered = defaultdict(list), defaultdict(list)
     for image_id, path in paths.items():
-        owners[name := str(path or image_id)].append(image_id)
+        image_indices[name := str(path or image_id)].append(image_id)
         numbered[coco_number(name) or id_key(image_id)].append(image_id)
-    index, matches = NameIndex(owners), {}
+    index, matches = NameIndex(image_indices), {}
     for stray in strays:
         key = id_key(stray)
         found = [aliases[key]] if aliases.get(key) in paths else []
         # Between two plain ids there is no tolerance, not even of case.
         names = [name for name in index.find(key) if names_image(key) or names_image(name)]
-        found = found or [image_id for name in names for image_id in owners[name]]
+        found = found or [image_id for name in names for image_id in image_indices[name]]
         found = found or numbered.get(coco_number(key) or key, [])
         if len(found) == 1:
             matches[stray] = found[0]

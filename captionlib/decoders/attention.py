@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from ..core.config import require
-from .contract import Decoder, Taught, Tensors, register
+from .contract import Decoder, DecoderOutput, Tensors, register
 from .recurrent import PlainDecoder, Projection, Recurrent, RecurrentConfig, xavier_linear
 from ..features.batches import Captions
 from ..features.encoders import Features
@@ -169,11 +169,11 @@ class SoftAttentionDecoder(Recurrent):
         logits: Tensor = self.output(self.dropout(joint))
         return logits
 
-    def teach(self, memory: Tensors, captions: Captions, attention: bool = False) -> Taught:
+    def teacher_force(self, memory: Tensors, captions: Captions, attention: bool = False) -> DecoderOutput:
         """Teacher forcing, with the penalty."""
-        taught = super().teach(memory, captions, attention=True)
-        assert taught.attention is not None
+        forced = super().teacher_force(memory, captions, attention=True)
+        assert forced.attention is not None
         penalty = self.config.penalty * coverage_penalty(
-            taught.attention.float(), taught.caption, len(captions.words)
+            forced.attention.float(), forced.caption, len(captions.words)
         )
-        return taught._replace(attention=taught.attention if attention else None, penalty=penalty)
+        return forced._replace(attention=forced.attention if attention else None, penalty=penalty)

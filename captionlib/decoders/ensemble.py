@@ -14,7 +14,8 @@ import torch
 from torch import Tensor, nn
 
 from ..core.config import require
-from .contract import Decoder, DecoderConfig, Step, Tensors, decoder_class, register
+from ..core.registry import DECODERS
+from .contract import Decoder, DecoderConfig, Step, Tensors, register
 from .transformer import TransformerConfig
 from ..features.batches import Captions
 from ..features.encoders import Features
@@ -67,7 +68,7 @@ class Ensemble(Decoder):
 
     def __init__(self, config: EnsembleConfig, words: int, channels: int) -> None:
         super().__init__(config, words, channels)
-        members = nn.ModuleList(decoder_class(one.name)(one, words, channels) for one in config.members)
+        members = nn.ModuleList(DECODERS[one.name](one, words, channels) for one in config.members)
         self.members = cast(Sequence[Decoder], members)
         self.reads_grid = any(member.reads_grid for member in self.members)
 

@@ -19,8 +19,7 @@ from ..data.vocabulary import Vocabulary
 from .contract import Decoder, DecoderConfig, Tensors, register
 from .transformer import Layer, MultiHeadAttention, Transformer, TransformerConfig
 from ..features.encoders import Features
-from ..features.hub import model_folder
-from ..features.pretrained import freeze, load_gpt2, load_tokenizer
+from ..features.hub import freeze, load_gpt2, load_tokenizer, model_folder
 
 # %% ../../nbs/12_todays_captioners.ipynb #6484c45d
 #| echo: false

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .contract import Decoder, Taught
+from .contract import Decoder, DecoderOutput
 from .recurrent import Recurrent
 from ..features.devices import describe_hardware
 
@@ -74,13 +74,13 @@ def use_cheap_tanh(decoder: Decoder) -> None:
                 setattr(parent, name, CheapTanh().train(child.training))
 
 # %% ../../nbs/library/decoders/speedups.ipynb #6b1bbc7d
-def _teach_with_cached_casts(self: Recurrent, *arguments: Any, **options: Any) -> Taught:
+def _teacher_force_with_cached_casts(self: Recurrent, *arguments: Any, **options: Any) -> DecoderOutput:
     device = self.embedding.weight.device.type
     if not (torch.is_grad_enabled() and torch.is_autocast_enabled(device)):
-        return type(self).teach(self, *arguments, **options)
+        return type(self).teacher_force(self, *arguments, **options)
     try:
         with torch.autocast(device, torch.get_autocast_dtype(device), cache_enabled=True):
-            return type(self).teach(self, *arguments, **options)
+            return type(self).teacher_force(self, *arguments, **options)
     finally:
         torch.clear_autocast_cache()  # or the copies last as long as the outermost block, and grow stale
 
@@ -104,7 +104,7 @@ def speed_up(decoder: Decoder) -> None:
                 setattr(parent, name, CheapDropout(child.p).train(child.training))
     use_cheap_tanh(decoder)
     if isinstance(decoder, Recurrent):
-        vars(decoder)["teach"] = MethodType(_teach_with_cached_casts, decoder)
+        vars(decoder)["teacher_force"] = MethodType(_teacher_force_with_cached_casts, decoder)
         wanted = decoder.config.compile
         if wanted or (wanted is None and decoder.embedding.weight.is_cuda):
             _compile_advance(decoder)

@@ -20,8 +20,8 @@ from ..core.config import require
 from ..core.errors import warn
 from ..data.images import Photo, load_image
 from ..features.contrastive import CLIP, SIGLIP, ContrastiveModel
+from ..features.devices import torch_defaults
 from ..features.encoders import Preprocessing
-from ..features.seeding import torch_defaults
 from ..metrics.ngrams import Floats
 from ..metrics.references import looks_english
 from ..metrics.results import Scores

@@ -8,10 +8,10 @@ __all__ = ['ESSENTIALS', 'CATALOGUE', 'find_experiment', 'list_experiments']
 # %% ../../nbs/library/experiments/catalogue.ipynb #156e8920
 from ..core.config import require
 from ..core.errors import suggest
+from ..core.tables import Table
 from .coco_study import COCO_STUDY, MODELS, TRAINING
 from .design import Study, as_study
 from .flickr8k_study import BASICS, FLICKR8K_STUDY
-from .table import Table
 
 # %% ../../nbs/library/experiments/catalogue.ipynb #ab710d9c
 ESSENTIALS = Study(

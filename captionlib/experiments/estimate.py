@@ -22,15 +22,13 @@ from ..core.errors import progress
 from ..core.files import format_bytes
 from ..data.dataset import Dataset
 from ..data.vocabulary import Vocabulary, VocabularyConfig
-from ..decoders.contract import Decoder
-from ..decoders.registry import build_decoder
+from ..decoders.contract import Decoder, build_decoder
 from .trials import Trial
 from ..features.batches import Captions, CaptionTable, cut_batch, plan_epoch
-from ..features.devices import autocast, best_device, choose_precision
+from ..features.devices import autocast, best_device, choose_precision, seeded, torch_defaults
 from ..features.encoders import Encoder, EncoderConfig, Features
 from ..features.extraction import encode_pixels
 from ..features.loading import load_encoder
-from ..features.seeding import seeded, torch_defaults
 from ..search.generate import generate
 from ..training.config import RunConfig
 
@@ -75,15 +73,15 @@ def _epoch_seconds(
     device, plan = encoder.device, plan_epoch(table, config.batch, [0])
     precision, mean_words = choose_precision(config.precision, device), fmean(map(table.count_words, plan))
     typical = min(plan, key=lambda rows: abs(table.count_words(rows) - mean_words))
-    pieces: list[tuple[Callable[[], Features], Captions]] = []
+    micro_batches: list[tuple[Callable[[], Features], Captions]] = []
     for rows in filter(len, cut_batch(table, typical, config.accumulate)):
         images, captions = table.take(rows)
-        pieces.append((_random_features(encoder, len(images), finetune), captions))
+        micro_batches.append((_random_features(encoder, len(images), finetune), captions))
     weights: list[Tensor] = [*decoder.parameters(), *encoder.last_stage.requires_grad_(finetune).parameters()]
     optimiser = torch.optim.AdamW([one for one in weights if one.requires_grad], lr=0.0)
 
     def step() -> None:
-        for features, captions in pieces:
+        for features, captions in micro_batches:
             with autocast(device, precision):
                 loss = decoder.train().loss(features(), captions)
             torch.autograd.backward(loss)

@@ -18,15 +18,19 @@ from typing import NamedTuple
 
 from ..core.config import require
 from ..core.drawing import data_address, png_bytes
-from ..core.files import read_bytes, write_bytes, write_text
-from ..core.outputs import check_output
-from .design import Experiment, Split, Study, as_study
+from ..core.files import check_output, read_bytes, write_bytes, write_text
+from ..core.tables import Table
+from .design import NOT_RUN, Experiment, Split, Study, as_study
 from .estimate import forecast, format_duration
 from .runner import run_study, select_trials
-from .scores import USUAL_METRICS, departures, score_table
-from .table import NOT_RUN, Table
+from captionlib.experiments.scores import (
+    USUAL_METRICS,
+    departures,
+    evidence_table,
+    score_table,
+    verdict_table,
+)
 from .trials import Setup, Trial, require_same_data
-from .verdicts import evidence_table, verdict_table
 from .views import Drawings, attention_view, captions_view, draw_scores, training_view
 from ..training.run import CHECKPOINT_FILE
 

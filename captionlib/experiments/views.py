@@ -16,12 +16,12 @@ import numpy as np
 
 from ..captioners.caption import Caption
 from ..core.drawing import draw_photos, new_figure, spotlight
+from ..core.tables import Table
 from ..data.dataset import id_key
 from ..data.images import load_image
 from ..data.predictions import load_predictions
-from .design import Experiment, Split
+from .design import NOT_RUN, Experiment, Split
 from .scores import conditions, winners
-from .table import NOT_RUN, Table
 from .trials import Setup, Trial
 from ..metrics.catalogue import METRICS
 from ..training.run import draw_history, split_file

@@ -26,7 +26,7 @@ class Captions(NamedTuple):
     """The captions of a batch. Both tensors stay on the CPU, so that no layout waits for a GPU."""
 
     words: Tensor  # (M, T): START, the words, END, then PAD
-    owner: Tensor  # (M,), sorted: which of the batch's B images each caption describes
+    image_index: Tensor  # (M,), sorted: which of the batch's B images each caption describes
 
 # %% ../../nbs/library/features/batches.ipynb #eccf1281
 class CaptionTable:
@@ -49,11 +49,11 @@ class CaptionTable:
     def take(self, rows: Rows) -> tuple[list[int], Captions]:
         """The distinct images of these rows, and their captions."""
         rows = np.sort(rows)
-        images, owner = np.unique(self.image[rows], return_inverse=True)
+        images, image_index = np.unique(self.image[rows], return_inverse=True)
         steps = np.arange(self.length[rows].max())
         ids = self._ids.take(self._start[rows, None] + steps, mode="clip")
         words = np.where(steps < self.length[rows, None], ids, PAD)
-        return images.tolist(), Captions(torch.from_numpy(words).long(), torch.from_numpy(owner))
+        return images.tolist(), Captions(torch.from_numpy(words).long(), torch.from_numpy(image_index))
 
 # %% ../../nbs/library/features/batches.ipynb #ee0f8251
 @dataclass(frozen=True)

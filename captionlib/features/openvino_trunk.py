@@ -21,8 +21,8 @@ from torch import Tensor, nn
 
 from ..core.errors import CaptionlibError
 from ..core.files import write_bytes
+from .devices import torch_defaults
 from .encoders import Encoder
-from .seeding import torch_defaults
 from .storage import digest, graphs_folder
 
 # %% ../../nbs/library/features/openvino_trunk.ipynb #5be08ec5

@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..core.errors import CaptionlibError, suggest
-from .bleu import BLEU_COLUMNS, bleu
-from .meteor import METEOR_COLUMNS, meteor
+from .classic import BLEU_COLUMNS, bleu
+from .java import METEOR_COLUMNS, meteor
 from .ngrams import Floats
 
 # %% ../../nbs/library/metrics/catalogue.ipynb #01aee0d5

@@ -27,8 +27,7 @@ from ..core.errors import CaptionlibError, suggest, warn
 from ..core.files import parse_json, read_bytes
 from ..data.dataset import ImageId, id_key
 from ..data.predictions import match_predictions
-from ..data.readers.listing import Listing
-from ..data.readers.text import decode
+from ..data.readers.listing import Listing, decode
 from .ngrams import Sentence
 from .references import References
 from .results import Scores

@@ -116,7 +116,7 @@ class Overlap(NamedTuple):
     """What M candidates share with their references."""
 
     candidates: Ngrams
-    owners: Ints
+    image_indices: Ints
     # For each order: rows of the candidates' bag, and the rows of the references' bag that they meet.
     rows: list[tuple[Ints, Ints]]
 
@@ -132,9 +132,13 @@ class ReferenceNgrams:
         image = np.repeat(np.arange(self.images), self.sizes)
         self.gram_and_image = [bag.gram * self.images + image[bag.sentence] for bag in self.ngrams.bags]
 
-    def match(self, candidates: Sequence[Sentence], owners: Sequence[int] | Ints | None = None) -> Overlap:
+    def match(
+        self, candidates: Sequence[Sentence], image_indices: Sequence[int] | Ints | None = None
+    ) -> Overlap:
         """Match each candidate with the references of its owner: by default, the image in the same place."""
-        images = np.arange(self.images) if owners is None else np.asarray(owners, dtype=np.int64)
+        images = (
+            np.arange(self.images) if image_indices is None else np.asarray(image_indices, dtype=np.int64)
+        )
         if len(images) != len(candidates) or not ((images >= 0) & (images < self.images)).all():
             raise ValueError(f"Each candidate needs one owner, from 0 to {self.images - 1}.")
         counted = count_ngrams(candidates)

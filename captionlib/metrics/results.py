@@ -21,8 +21,8 @@ from ..core.files import read_json, write_json
 from ..core.tables import Table, html_table
 from ..data.dataset import ImageId, id_key
 from .catalogue import ALL_METRICS, WITHOUT_REFERENCES, choose_metrics, metric_value
-from .matching import Coverage, by_id
 from .ngrams import Floats
+from .references import Coverage, by_id
 
 # %% ../../nbs/library/metrics/results.ipynb #9ea8b630
 @dataclass(frozen=True)

@@ -23,24 +23,23 @@ from captionlib.data.predictions import (
     parse_predictions,
     tidy_predictions,
 )
-from .bleu import bleu_counts
 from .catalogue import METRICS, choose_metrics
-from .cider import Cider, DocumentFrequencies
-from .coco import coco_counts
-from .java import JavaError
-from .matching import Coverage, ImageSet, by_id, match_images
-from .meteor import meteor_counts
+from .classic import Cider, DocumentFrequencies, bleu_counts, rouge_l
+from .java import JavaError, coco_counts, meteor_counts
 from .ngrams import Floats
 from captionlib.metrics.references import (
     Backend,
+    Coverage,
+    ImageSet,
     Prepared,
     References,
     ReferenceSource,
     as_captions,
+    by_id,
     looks_english,
+    match_images,
 )
 from .results import Method, Scores
-from .rouge import rouge_l
 
 # %% ../../nbs/library/metrics/scoring.ipynb #d5bd686b
 PredictionSource = Mapping[Any, str] | Sequence[Mapping[str, Any]] | str | os.PathLike[str]

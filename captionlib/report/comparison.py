@@ -18,7 +18,7 @@ from ..core.errors import CaptionlibError, suggest, warn
 from ..core.tables import Table
 from ..data.dataset import Dataset, ImageId, id_key, split_name
 from ..data.predictions import match_predictions
-from captionlib.evaluation.scoring import (
+from captionlib.evaluation.evaluate import (
     ScoreOptions,
     open_references,
     photos_in,

@@ -14,7 +14,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..captioners.shipped import shipped_folder
+from ..captioners.folder import shipped_folder
 from ..core.config import require
 from ..core.errors import CaptionlibError
 from ..core.files import read_json

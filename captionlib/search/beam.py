@@ -16,8 +16,7 @@ from torch import Tensor
 from ..data.vocabulary import END, START
 from ..decoders.contract import Decoder, take_rows
 from ..features.encoders import Features
-from .config import SearchConfig
-from .rules import next_word_logprobs
+from .config import SearchConfig, next_word_logprobs
 
 # %% ../../nbs/06_search.ipynb #91194248
 @dataclass(frozen=True)

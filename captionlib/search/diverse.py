@@ -13,8 +13,7 @@ from ..data.vocabulary import END, START
 from ..decoders.contract import Decoder, take_rows
 from ..features.encoders import Features
 from .beam import Hypothesis, set_aside
-from .config import SearchConfig
-from .rules import next_word_logprobs
+from .config import SearchConfig, next_word_logprobs
 
 # %% ../../nbs/electives/diverse_beams.ipynb #c2f85eed
 def choose_in_groups(candidates: Tensor, places: Tensor, diversity: float) -> tuple[Tensor, Tensor]:

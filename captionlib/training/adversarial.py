@@ -18,8 +18,8 @@ from ..captioners.captioner import Captioner
 from ..data.vocabulary import PAD
 from ..decoders.contract import Decoder
 from ..features.batches import Captions, CaptionTable
-from .batches import Piece
 from .config import AdversarialConfig, StageConfig
+from .data import MicroBatch
 from .loop import Objective, Statistics, parameter_groups
 from captionlib.training.objectives import (
     as_captions,
@@ -55,7 +55,7 @@ class Discriminator(nn.Module):
     def paired(self, pooled: Tensor, captions: Captions) -> Tensor:
         """The (M,) logits of each caption with its own image."""
         logits: Tensor = self(pooled, captions.words)
-        return logits[captions.owner, torch.arange(len(captions.owner))]
+        return logits[captions.image_index, torch.arange(len(captions.image_index))]
 
 # %% ../../nbs/electives/adversarial_training.ipynb #50c1da86
 class Verdicts(NamedTuple):
@@ -71,7 +71,7 @@ def mismatched_logits(
 ) -> Tensor:
     """The (B, count) logits of the table's `images` with captions drawn from it at random."""
     authors, drawn = table.take(torch.randint(len(table), (count,)).numpy())
-    own = torch.tensor(images)[:, None] == torch.tensor(authors)[drawn.owner]
+    own = torch.tensor(images)[:, None] == torch.tensor(authors)[drawn.image_index]
     logits: Tensor = discriminator(pooled, drawn.words)
     return logits.masked_fill(own.to(logits.device), -torch.inf)
 
@@ -92,10 +92,10 @@ def examine(
     )
 
 # %% ../../nbs/electives/adversarial_training.ipynb #cd299606
-def discriminator_loss(verdicts: Verdicts, owner: Tensor) -> Tensor:
-    """The cross-entropy of the verdicts, summed over the human captions, whose images are `owner` (M,)."""
+def discriminator_loss(verdicts: Verdicts, image_index: Tensor) -> Tensor:
+    """The cross-entropy of the verdicts, summed over the human captions, of the images `image_index`."""
     fakes = (softplus(verdicts.generated).mean(1) + softplus(verdicts.mismatched).mean(1)) / 2  # (B,)
-    return (softplus(-verdicts.human) + fakes[owner]).sum()
+    return (softplus(-verdicts.human) + fakes[image_index]).sum()
 
 # %% ../../nbs/electives/adversarial_training.ipynb #ee85aca5
 def discriminators_turn(config: AdversarialConfig, step: int, steps: int) -> bool:
@@ -117,22 +117,27 @@ class Adversarial(Objective):
         groups += parameter_groups(self.discriminator, self.config.discriminator_rate, stage.weight_decay)
         return torch.optim.AdamW(groups, fused=True)
 
-    def forward(self, piece: Piece) -> tuple[Tensor, Statistics]:
+    def forward(self, micro_batch: MicroBatch) -> tuple[Tensor, Statistics]:
         self.decoder.eval()  # no dropout: the model that learns must be the one that sampled
-        features = self.features(piece.stored)
+        features = self.features(micro_batch.stored)
         samples = draw_samples(self.model, features, self.config.samples)
         generated = as_captions(samples)
         with torch.no_grad():
             rewards = logsigmoid(self.discriminator.paired(features.pooled, generated)).view(len(samples), -1)
 
-        if discriminators_turn(self.config, piece.step, self.steps):
+        if discriminators_turn(self.config, micro_batch.step, self.steps):
             verdicts = examine(
-                self.discriminator, features.pooled, piece.images, piece.captions, generated, self.table
+                self.discriminator,
+                features.pooled,
+                micro_batch.images,
+                micro_batch.captions,
+                generated,
+                self.table,
             )
-            loss = discriminator_loss(verdicts, piece.captions.owner)
+            loss = discriminator_loss(verdicts, micro_batch.captions.image_index)
         else:
             logprobs = sample_logprobs(self.decoder, features, samples)
             loss = policy_gradient_loss(logprobs, rewards, mean_of_others(rewards))
             if self.config.likelihood:
-                loss = loss + self.config.likelihood * self.decoder.loss(features, piece.captions)
-        return loss / piece.words, {"loss": -rewards.mean(), "reward": rewards.mean()}
+                loss = loss + self.config.likelihood * self.decoder.loss(features, micro_batch.captions)
+        return loss / micro_batch.words, {"loss": -rewards.mean(), "reward": rewards.mean()}

@@ -15,17 +15,15 @@ import torch
 from torch import Tensor, nn
 
 from ..captioners.captioner import Captioner
-from ..captioners.folder import MODEL_FILE, load_exactly
-from ..captioners.weights import load_tensors, save_tensors, section
+from ..captioners.folder import MODEL_FILE, load_exactly, load_tensors, save_tensors, section
 from ..core.config import require
 from ..core.errors import CaptionlibError, errors_in
 from ..core.files import write_json
 from ..data.dataset import ImageId
 from ..data.predictions import load_predictions, save_predictions
-from .batches import Batch, TrainingData
-from .log import Log, Position
+from .data import Batch, TrainingData
+from .log import Log, Position, Watcher
 from .run import CHECKPOINT_FILE, HISTORY_FILE, Run, is_history, split_file
-from .watch import Watcher
 
 # %% ../../nbs/library/training/checkpoint.ipynb #c0ce1ca5
 def _older_sums(stage: object, loss: object) -> dict[str, object]:

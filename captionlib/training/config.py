@@ -4,21 +4,26 @@
 
 # %% auto #0
 __all__ = ['STAGES', 'KEEPS_LAST_EPOCH', 'MOST_PIECES', 'FREE_ON_RESUME', 'PRESETS', 'PURPOSES', 'StageConfig',
-           'SelfCriticalConfig', 'AdversarialConfig', 'RunConfig', 'make_config']
+           'SelfCriticalConfig', 'AdversarialConfig', 'RunConfig', 'make_config', 'describe_settings',
+           'describe_presets']
 
-# %% ../../nbs/library/training/config.ipynb #e5e2ec4e
-from collections.abc import Mapping
+# %% ../../nbs/library/training/config.ipynb #e547f4a5
+import dataclasses
+import inspect
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from ..captioners.folder import FORMAT, MODEL_FILE, VOCABULARY_FILE, read_versioned
 from ..captioners.sharing import model_folder_of
 from ..core.config import from_dict, override, require, to_dict
 from ..core.errors import errors_in, suggest
 from ..core.files import read_json
+from ..core.registry import DECODERS
 from ..data.subwords import read_vocabulary
 from ..data.vocabulary import VocabularyConfig
-from ..decoders import registry  # noqa: F401  (makes the built-in decoders' names known)
 from ..decoders.attention import SoftAttentionConfig
 from ..decoders.contract import DecoderConfig
 from ..decoders.transformer import TransformerConfig
@@ -213,3 +218,39 @@ def make_config(preset: str | RunConfig, settings: Mapping[str, Any] | None = No
         if start.keep_start and start.start_from:
             preset = _shaped_like(preset, start.start_from)
     return override(preset, settings or {})
+
+# %% ../../nbs/library/training/config.ipynb #8d9bb563
+def _comments(kind: type) -> dict[str, str]:
+    comments: dict[str, str] = {}
+    for base in kind.__mro__[-2::-1]:
+        with suppress(OSError, TypeError):  # a class that was typed into a notebook has no source file
+            comments |= dict(re.findall(r"(?m)^    (\w+): .*  # (.*)$", inspect.getsource(base)))
+    return comments
+
+
+def _lines(config: Any, prefix: str = "") -> Iterator[str]:
+    comments, kinds = _comments(type(config)), get_type_hints(type(config))
+    for name in (one.name for one in dataclasses.fields(config)):
+        value, key = getattr(config, name), prefix + name
+        if dataclasses.is_dataclass(value):
+            yield from [*_lines(value, f"{key}."), ""]
+            continue
+        choices = get_args(kinds[name]) if get_origin(kinds[name]) is Literal else ()
+        notes = [
+            " | ".join(sorted(DECODERS.names()) if key == "decoder.name" else choices),
+            comments.get(name),
+        ]
+        text = ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
+        shown = f"{key}={text.lower() if value is None or isinstance(value, bool) else text}"
+        yield f"{shown:<38}  {'; '.join(filter(None, notes))}".rstrip()
+
+
+def describe_settings(preset: str, settings: Mapping[str, Any] | None = None) -> str:
+    """Every setting of a preset, as `--set` takes it, with its choices and what it means."""
+    return "\n".join(_lines(make_config(preset, settings)))
+
+
+def describe_presets() -> str:
+    """What each preset is for."""
+    lines = [f"{name:<8} {PURPOSES[name]}" for name in PRESETS]
+    return "\n".join([*lines, "", "`captionlib presets NAME` lists every setting of one."])

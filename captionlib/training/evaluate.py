@@ -18,23 +18,21 @@ from ..captioners.retrieval import Retriever
 from ..captioners.sharing import model_folder_of
 from ..core.config import override
 from ..core.errors import CaptionlibError, say, warn
-from ..core.files import write_json
-from ..core.outputs import check_output, keeping_old
+from ..core.files import check_output, keeping_old, write_json
 from ..data.dataset import Dataset, Example, ImageId, split_name
 from ..data.load import load_dataset
 from ..data.predictions import load_predictions, save_predictions
-from ..evaluation.scoring import ScoreOptions, check_inputs, is_results, score_all
-from ..features.devices import choose_precision
-from ..features.seeding import torch_defaults
+from ..evaluation.evaluate import ScoreOptions, check_inputs, is_results, score_all
+from ..features.devices import choose_precision, torch_defaults
 from ..metrics.catalogue import choose_metrics
 from ..metrics.chair import NameSource
 from ..metrics.references import References
 from ..metrics.results import Scores, load_counts
-from .finish import current_command
-from .predict import open_feed, predict
+from .data import open_loader, predict
 from .processes import Processes, join_processes
 from .run import CONFIG_FILE, SCORES_FILE, Run, digest_split, split_file
 from .start import has_validation, usable, with_validation
+from .train import current_command
 
 # %% ../../nbs/library/training/evaluate.ipynb #995ced7c
 AnyCaptioner = Callable[[list[Path]], Sequence[Caption]]
@@ -71,7 +69,7 @@ def caption_all(
 ) -> dict[ImageId, str]:
     """A caption for each image, by id."""
     if isinstance(captioner, Captioner):
-        return predict(captioner, dataset, open_feed(captioner, dataset, processes, cache=cache), processes)
+        return predict(captioner, dataset, open_loader(captioner, dataset, processes, cache=cache), processes)
     if isinstance(captioner, Retriever) and not set(captioner.known.paths).isdisjoint(dataset.paths):
         warn("The retriever has some of these photos with their references, so the scores are too high.")
     mine = dataset[processes.process_index :: processes.num_processes]

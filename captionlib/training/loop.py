@@ -17,14 +17,13 @@ from ..captioners.captioner import Captioner
 from ..data.dataset import ImageId
 from ..decoders.contract import Decoder
 from ..features.batches import Captions
-from ..features.devices import autocast
+from ..features.cache import Stored
+from ..features.devices import autocast, seeded
 from ..features.encoders import Features
-from ..features.feed import Stored
-from ..features.seeding import seeded
 from ..metrics.catalogue import WITHOUT_JAVA
 from ..metrics.scoring import score
-from .batches import Batch, Piece, TrainingData
 from .config import StageConfig
+from .data import Batch, MicroBatch, TrainingData
 from .log import Log
 from .processes import Processes
 
@@ -51,8 +50,8 @@ class Objective(nn.Module):
 class Likelihood(Objective):
     """The cross-entropy of the true captions, per word."""
 
-    def forward(self, piece: Piece) -> tuple[Tensor, Statistics]:
-        loss = self.decoder.loss(self.features(piece.stored), piece.captions) / piece.words
+    def forward(self, micro_batch: MicroBatch) -> tuple[Tensor, Statistics]:
+        loss = self.decoder.loss(self.features(micro_batch.stored), micro_batch.captions) / micro_batch.words
         return loss, {"loss": loss.detach()}
 
 # %% ../../nbs/04_training.ipynb #2807a378
@@ -87,11 +86,11 @@ def take_step(
     """Learn from one batch, and give its statistics."""
     optimiser.zero_grad()
     totals: Statistics = {}
-    for piece in batch.pieces:  # one, unless the batch is cut up to save memory
+    for micro_batch in batch.micro_batches:  # one, unless the batch is cut up to save memory
         with autocast(processes.device, precision):
-            loss, statistics = objective(piece)
-        (piece.share * loss).backward()
-        totals = {name: totals.get(name, 0) + piece.share * value for name, value in statistics.items()}
+            loss, statistics = objective(micro_batch)
+        (micro_batch.share * loss).backward()
+        totals = {name: totals.get(name, 0) + micro_batch.share * value for name, value in statistics.items()}
 
     weights = [weight for weight in objective.parameters() if weight.grad is not None]
     processes.add_up([*(w.grad for w in weights if w.grad is not None), *totals.values()])  # on several GPUs
@@ -106,8 +105,8 @@ def take_step(
 def wrong_photo_test(decoder: Decoder, features: Features, captions: Captions) -> Tensor:
     """The summed cross-entropy of the captions with their own photos, and with their neighbours'."""
     wrong = Features(features.pooled.roll(1, dims=0), features.grid.roll(1, dims=0))
-    taught = [decoder.teach(decoder.prepare(photos), captions) for photos in (features, wrong)]
-    return torch.stack([cross_entropy(one.logits.float(), one.targets, reduction="sum") for one in taught])
+    forced = [decoder.teacher_force(decoder.prepare(photos), captions) for photos in (features, wrong)]
+    return torch.stack([cross_entropy(one.logits.float(), one.targets, reduction="sum") for one in forced])
 
 
 @torch.no_grad()
@@ -115,12 +114,12 @@ def losses_on(objective: Objective, data: TrainingData, split: str) -> list[floa
     """The loss per word on up to 128 images of a split, with the right photos and with wrong ones."""
     objective.eval()
     sums, words = torch.zeros(2), 0
-    for piece in data.sample(split, 128):
+    for micro_batch in data.sample(split, 128):
         with autocast(data.processes.device, objective.model.precision):
             sums += wrong_photo_test(
-                objective.decoder, objective.features(piece.stored), piece.captions
+                objective.decoder, objective.features(micro_batch.stored), micro_batch.captions
             ).cpu()
-        words += piece.words
+        words += micro_batch.words
     return (sums / words).tolist()
 
 

@@ -18,17 +18,15 @@ from ..captioners.captioner import Captioner
 from ..data.vocabulary import END, PAD, SPECIAL_WORDS, START, Vocabulary
 from ..decoders.contract import Decoder
 from ..features.batches import Captions
+from ..features.cache import Stored
 from ..features.encoders import Features
-from ..features.feed import Stored
-from ..metrics.bleu import bleu, bleu_counts
-from ..metrics.cider import Cider
+from ..metrics.classic import Cider, bleu, bleu_counts
 from ..metrics.ngrams import ReferenceNgrams
 from ..search.beam import Hypothesis
-from ..search.config import SearchConfig
+from ..search.config import SearchConfig, word_logprobs
 from ..search.generate import generate
-from ..search.rules import word_logprobs
-from .batches import Piece
 from .config import SelfCriticalConfig
+from .data import MicroBatch
 from .loop import Likelihood, Objective, Statistics
 
 # %% ../../nbs/09_better_training.ipynb #8b04a057
@@ -98,8 +96,8 @@ def draw_samples(model: Captioner, features: Features, count: int, temperature: 
 def as_captions(samples: Samples) -> Captions:
     """Samples in the form that a batch's true captions have. One that was cut off has no END."""
     rows = [torch.tensor([START, *one.words] + [END] * one.finished) for group in samples for one in group]
-    owner = torch.arange(len(samples)).repeat_interleave(len(samples[0]))
-    return Captions(pad_sequence(rows, batch_first=True, padding_value=PAD), owner)
+    image_index = torch.arange(len(samples)).repeat_interleave(len(samples[0]))
+    return Captions(pad_sequence(rows, batch_first=True, padding_value=PAD), image_index)
 
 
 def sample_logprobs(
@@ -107,10 +105,10 @@ def sample_logprobs(
 ) -> Tensor:
     """The (B, K) log-probabilities with which these captions are sampled, with gradients."""
     captions = as_captions(samples)
-    taught = decoder.teach(decoder.prepare(features), captions)
-    every_word = word_logprobs(taught.logits.float() / temperature, first=taught.position == 0)  # (W, V)
-    chosen = every_word.gather(1, taught.targets[:, None])[:, 0]  # (W,)
-    return chosen.new_zeros(len(captions.words)).index_add(0, taught.caption, chosen).view(len(samples), -1)
+    forced = decoder.teacher_force(decoder.prepare(features), captions)
+    every_word = word_logprobs(forced.logits.float() / temperature, first=forced.position == 0)  # (W, V)
+    chosen = every_word.gather(1, forced.targets[:, None])[:, 0]  # (W,)
+    return chosen.new_zeros(len(captions.words)).index_add(0, forced.caption, chosen).view(len(samples), -1)
 
 # %% ../../nbs/09_better_training.ipynb #b6dc29ae
 class SelfCritical(Objective):
@@ -120,17 +118,17 @@ class SelfCritical(Objective):
         super().__init__(model)
         self.config, self.reward = config, reward
 
-    def forward(self, piece: Piece) -> tuple[Tensor, Statistics]:
+    def forward(self, micro_batch: MicroBatch) -> tuple[Tensor, Statistics]:
         self.decoder.eval()  # no dropout: the model that learns must be the one that sampled
-        features, temperature = self.features(piece.stored), self.config.temperature
+        features, temperature = self.features(micro_batch.stored), self.config.temperature
         samples = draw_samples(self.model, features, self.config.samples, temperature)
-        rewards = self.reward(samples, piece.images)  # (B, K)
+        rewards = self.reward(samples, micro_batch.images)  # (B, K)
         if self.config.baseline == "mean":
             baseline = mean_of_others(rewards)
         else:
             greedy = SearchConfig(beam=1, max_words=self.model.search.max_words)
-            baseline = self.reward(generate(self.decoder, features, greedy), piece.images)  # (B, 1)
+            baseline = self.reward(generate(self.decoder, features, greedy), micro_batch.images)  # (B, 1)
         logprobs = sample_logprobs(self.decoder, features, samples, temperature)
         reward = rewards.mean().to(logprobs)
-        loss = policy_gradient_loss(logprobs, rewards, baseline) / piece.words
+        loss = policy_gradient_loss(logprobs, rewards, baseline) / micro_batch.words
         return loss, {"loss": -reward, "reward": reward}

@@ -21,12 +21,11 @@ from ..data.dataset import Dataset, split_by_image
 from ..data.glove import load_glove
 from ..data.load import load_dataset
 from ..data.vocabulary import Vocabulary
-from ..decoders.contract import Decoder
+from ..decoders.contract import Decoder, build_decoder
 from ..decoders.gpt2 import GPT2Config
-from ..decoders.registry import build_decoder
 from ..features.cache import in_cache
+from ..features.devices import seeded
 from ..features.loading import load_encoder
-from ..features.seeding import seeded
 from .config import RunConfig
 from .run import Run, require_same_data
 

@@ -18,8 +18,7 @@ from ..core.config import require
 from ..data.dataset import Dataset
 from ..data.load import UNSPLIT, load_references
 from ..features.cache import FeatureStore, Indices
-from ..features.contrastive import SIGLIP, ContrastiveModel
-from ..features.text_to_image import TextToImage
+from ..features.contrastive import SIGLIP, ContrastiveModel, TextToImage
 
 # %% ../../nbs/library/training/texts.ipynb #6f196981
 @dataclass(frozen=True)

@@ -12,11 +12,9 @@ from pathlib import Path
 
 from ...core.errors import CaptionlibError
 from ...core.files import read_bytes
-from .listing import Listing, NotCaptionsError, ReadOptions, quoted
-from .parquet import read_parquet
-from .records import parse_captions, read_records, read_value
+from .listing import Listing, NotCaptionsError, ReadOptions, decode, quoted
+from .records import parse_captions, read_parquet, read_records, read_value
 from .tables import read_table, read_workbook
-from .text import decode
 
 # %% ../../../nbs/library/data/readers/formats.ipynb #e4cea747
 _JSON_START = re.compile(r"""\s*+((//|```).*+\s*+)*+(\{\s*["'}/]|\[\s*[\[\]{"/]|[\[{]\s*$)""")
