@@ -24,7 +24,6 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.flop_counter import FlopCounterMode
 
-from .bench import workload
 from .captioners.captioner import SEARCH_BATCH, Captioner
 from .core.config import from_dict
 from .core.errors import CaptionlibError, say, suggest
@@ -150,7 +149,7 @@ def write_photos(folder: Path, count: int) -> list[Path]:
 def training(model: Captioner, folder: Path, quick: bool) -> tuple[Work, float]:
     """A whole step on 20 images and their 100 captions: forward, backward, clipping and AdamW."""
     images, device, stage = 2 if quick else 20, model.encoder.device, StageConfig()
-    features, captions = workload.random_features(images, device), workload.random_captions(images)
+    features, captions = random_features(images, device), random_captions(images)
     operations = count_operations(lambda: deepcopy(model.decoder).loss(features, captions).backward())
     speed_up(model.decoder)
     objective, micro_batch = Likelihood(model).train(), MicroBatch(list(range(images)), features, captions)
@@ -162,13 +161,13 @@ def training(model: Captioner, folder: Path, quick: bool) -> tuple[Work, float]:
 def searching(model: Captioner, folder: Path, quick: bool) -> tuple[Work, float]:
     """Beam 3 for 20 steps, on features that are at hand."""
     images = 2 if quick else SEARCH_BATCH
-    one, many = (workload.random_features(count, model.encoder.device) for count in (1, images))
+    one, many = (random_features(count, model.encoder.device) for count in (1, images))
     search = partial(model.caption_features, search=SearchConfig(beam=3, max_words=20))
     return Work(partial(search, many), images), count_operations(partial(search, one))
 
 
 def _photos(model: Captioner, folder: Path, quick: bool) -> list[Path]:
-    return workload.write_photos(folder, 1 if quick else 4 * best_batch_size(model.encoder))
+    return write_photos(folder, 1 if quick else 4 * best_batch_size(model.encoder))
 
 
 def extraction(model: Captioner, folder: Path, quick: bool) -> tuple[Work, float]:

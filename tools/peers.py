@@ -27,7 +27,8 @@ from unittest.mock import patch
 import torch
 
 import captionlib
-from captionlib.bench import Work, stages, take_turns, workload
+from captionlib import bench
+from captionlib.bench import Work, take_turns
 from captionlib.cli.main import keep_memory_mapped
 from captionlib.course.data import PHOTOS, photo
 from captionlib.data.vocabulary import END, PAD
@@ -69,13 +70,13 @@ def release_work(kind, name):
     """The release's own benchmark of this stage, on this decoder. On a CPU it computes in float32."""
     with the_release() as load:
         old = load("captionlib.bench")
-        settings = {"name": name, **workload.DECODERS[name]}
+        settings = {"name": name, **bench.DECODERS[name]}
         build = load("captionlib.decoders.contract").build_decoder
         config = load("captionlib.core.config").from_dict(
             load("captionlib.decoders.contract").DecoderConfig, settings
         )
-        decoder = build(config, workload.WORDS, workload.CHANNELS)
-        [bias] = (weight for weight in decoder.parameters() if weight.shape == (workload.WORDS,))
+        decoder = build(config, bench.WORDS, bench.CHANNELS)
+        [bias] = (weight for weight in decoder.parameters() if weight.shape == (bench.WORDS,))
         bias.data[END] = -30
         set_up = old._training if kind == "train" else old._search
         contest = set_up(lambda _: (decoder, None, old.lstm_costs()), old.Bench(CPU, None, quick=False))
@@ -86,13 +87,13 @@ def peer_model(name):
     """Its Transformer with no encoder layers, or its Att2in, at the sizes of ours."""
     sys.path.insert(0, str(ARGUMENTS.peer))
     models = importlib.import_module("captioning.models")
-    ours = workload.DECODERS[name]
+    ours = bench.DECODERS[name]
     options = argparse.Namespace(
         caption_model="transformer" if name == "transformer" else "att2in2",
-        vocab_size=workload.WORDS - 1,
-        vocab={str(word): f"word{word}" for word in range(1, workload.WORDS)},
-        fc_feat_size=workload.CHANNELS,
-        att_feat_size=workload.CHANNELS,
+        vocab_size=bench.WORDS - 1,
+        vocab={str(word): f"word{word}" for word in range(1, bench.WORDS)},
+        fc_feat_size=bench.CHANNELS,
+        att_feat_size=bench.CHANNELS,
         input_encoding_size=ours.get("width", 512),
         rnn_size=ours.get("feed_forward", 512),
         att_hid_size=512,
@@ -111,7 +112,7 @@ def peer_works(kind, name):
     for label, wrap in [("peer", lambda run: run), ("peer under autocast", under_autocast)]:
         model = peer_model(name)(cached=kind == "beam").train(kind == "train")
         if kind == "train":
-            features, words = workload.random_features(20, CPU), workload.random_captions(20).words
+            features, words = bench.random_features(20, CPU), bench.random_captions(20).words
             optimiser = torch.optim.Adam(model.parameters(), lr=1e-4)
 
             def step(model=model, features=features, words=words, optimiser=optimiser, wrap=wrap):
@@ -123,24 +124,24 @@ def peer_works(kind, name):
 
             works[label] = Work(step, len(words))
         else:
-            [bias] = (weight for weight in model.parameters() if weight.shape == (workload.WORDS,))
+            [bias] = (weight for weight in model.parameters() if weight.shape == (bench.WORDS,))
             bias.data[0] = -30
             options = {"beam_size": 3, "sample_n": 1}
-            search = partial(model, *workload.random_features(32, CPU), None, opt=options, mode="sample")
+            search = partial(model, *bench.random_features(32, CPU), None, opt=options, mode="sample")
             works[label] = Work(torch.no_grad()(wrap(search)), 32)
     return works
 
 
 def decoders():
     found = {}
-    for kind, set_up in [("train", stages.training), ("beam", stages.searching)]:
-        for name in workload.DECODERS:
+    for kind, set_up in [("train", bench.training), ("beam", bench.searching)]:
+        for name in bench.DECODERS:
             if ARGUMENTS.only and f"{kind} {name}" not in ARGUMENTS.only:
                 continue
             torch.manual_seed(0)
             works = {"release": release_work(kind, name)}
             for precision in PRECISIONS:
-                model = workload.random_model(name, "builtin", None, CPU, precision)
+                model = bench.random_model(name, "builtin", None, CPU, precision)
                 works[precision] = set_up(model, None, False)[0]
             if name in ("transformer", "attention-lstm"):
                 works |= peer_works(kind, name)

@@ -6,7 +6,10 @@
 __all__ = ['accept_stored_names']
 
 # %% ../../nbs/library/core/migrate.ipynb #049f0bb9
-from torch import Tensor, nn
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
 
 # %% ../../nbs/library/core/migrate.ipynb #d864ce30
 _RENAMED = {
@@ -19,12 +22,12 @@ _RENAMED = {
 }
 
 
-def _rename(layer: nn.Module, weights: dict[str, Tensor], prefix: str, *_: object) -> None:
+def _rename(layer: "nn.Module", weights: dict[str, "Tensor"], prefix: str, *_: object) -> None:
     for old, new in _RENAMED.items():
         for name in [name for name in weights if name.startswith(prefix + old)]:
             weights[prefix + new + name.removeprefix(prefix + old)] = weights.pop(name)
 
 
-def accept_stored_names(layer: nn.Module) -> None:
+def accept_stored_names(layer: "nn.Module") -> None:
     """From now on, give the weights that are loaded into `layer` their present names."""
     layer.register_load_state_dict_pre_hook(_rename)
