@@ -19,8 +19,15 @@ setup(
     author=settings["author"],
     license="MIT",
     python_requires=f">={settings['min_python']}",
-    packages=[*find_packages(include=["captionlib", "captionlib.*"]), "captionlib.results"],
-    package_dir={"captionlib.results": "data/results"},  # the chapters draw their tables from these
+    packages=[
+        *find_packages(include=["captionlib", "captionlib.*"]),
+        "captionlib.results",
+        "captionlib.chapters",
+    ],
+    package_dir={
+        "captionlib.results": "data/results",  # the chapters draw their tables from these
+        "captionlib.chapters": "nbs",  # the handout's checks and solutions are read from these
+    },
     package_data={
         "captionlib": [
             "py.typed",
@@ -31,6 +38,7 @@ setup(
             "course/pictures/*",
         ],
         "captionlib.results": ["**/*"],
+        "captionlib.chapters": ["[0-9][0-9]_*.ipynb", "electives/*.ipynb"],
     },
     install_requires=settings["requirements"].split(),
     extras_require={

@@ -110,6 +110,17 @@ def dead_links() -> str:
     )
 
 
+def unanswered_questions() -> str:
+    """Name the chapters' numbered questions that have no folded answer."""
+    return "\n".join(
+        f"{path}: {question[:60]}"
+        for path, source, _ in cells_of("markdown")
+        for section in re.findall(r"(?ms)^## Questions\n(.*?)(?=^## |\Z)", source)
+        for question in re.split(r"(?m)^(?=\d+\. )", section)[1:]
+        if path.name[0].isdigit() and "<summary>Solution</summary>" not in question
+    )
+
+
 def run_notebook(path: Path, flags: list[str], log: Path) -> None:
     """What `nbdev_test` does with one notebook, in a process that has no other, printing to `log`."""
     from nbdev.test import test_nb
@@ -118,6 +129,11 @@ def run_notebook(path: Path, flags: list[str], log: Path) -> None:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
     multiprocessing.set_start_method(None, force=True)  # as in a kernel
+    if '"@exercise\\n"' in path.read_text(encoding="utf-8"):
+        from answered import answered
+
+        log.with_name(path.name).write_text(json.dumps(answered(path)), encoding="utf-8")
+        path = log.with_name(path.name)
     passed, _ = test_nb(path, skip_flags=flags)
     sys.exit(not passed)
 
@@ -154,6 +170,7 @@ def static_checks(lint: bool) -> dict[str, Check]:
         "directives": ignored_directives,
         "cells": unsafe_cells,
         "links": dead_links,
+        "questions": unanswered_questions,
     }
 
 

@@ -16,7 +16,7 @@ from ..captioners.captioner import Captioner
 from ..core.config import require
 from ..core.errors import CaptionlibError, CaptionlibWarning
 from ..core.files import cache_folder
-from .switches import find_data, skip, under_test
+from .switches import course_files, find_data, skip, under_test
 from ..data.dataset import Dataset
 from ..data.load import load_dataset
 from ..data.scenes import make_scenes
@@ -44,7 +44,7 @@ PHOTOS = {
 def photo(name: str) -> Path:
     """The file of one of `PHOTOS`."""
     require(name in PHOTOS, f"The course has no photo {name!r}. It has {', '.join(PHOTOS)}.")
-    return Path(__file__).with_name("pictures") / f"{name}.jpg"
+    return Path(str(files("captionlib.course"))) / "pictures" / f"{name}.jpg"
 
 
 def credit(*names: str) -> str:
@@ -67,8 +67,11 @@ def scenes() -> Dataset:
 def course_data() -> Dataset:
     """Flickr8k if it is at hand, and otherwise, as under test, `scenes()`. It says which."""
     if under_test() or (folder := find_data("flickr8k")) is None:
-        print("Using generated scenes. For real photos, run `captionlib download flickr8k` first.")
-        print("The text describes a run on Flickr8k. A model of scenes writes nonsense about real photos.")
+        print(
+            "Flickr8k is not here, so this chapter uses generated scenes of coloured shapes. Where the text "
+            "speaks of\nFlickr8k, it describes the stored outputs and not yours. To get it: "
+            "captionlib download flickr8k"
+        )
         return scenes()
     print("Using Flickr8k.")
     with warnings.catch_warnings(action="ignore", category=CaptionlibWarning):  # of photos in no split
@@ -91,5 +94,4 @@ def saved_model() -> Captioner:
 # %% ../../nbs/library/course/data.ipynb #cbd7ab80
 def results_folder() -> Path:
     """The measured runs, as `<dataset>/<run>/`: a clone's `data/results`, or the installed copy of it."""
-    package = Path(str(files("captionlib")))
-    return package / "results" if (package / "results").is_dir() else package.parent / "data" / "results"
+    return course_files("results", "data/results")
