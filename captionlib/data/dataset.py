@@ -99,6 +99,7 @@ class Dataset:
     sources: tuple[str, ...] = field(compare=False)  # the caption files and split lists that were read
     guesses: tuple[str, ...] = field(compare=False)  # the notes that were also given as warnings
     aliases: Mapping[str, ImageId] = field(compare=False)  # other ids that the files give the images
+    uncaptioned: tuple[Example, ...] = field(compare=False)  # images that are listed with no usable caption
 
     def __init__(
         self,
@@ -109,16 +110,11 @@ class Dataset:
         sources: Iterable[str] = (),
         guesses: Iterable[str] = (),
         aliases: Mapping[str, ImageId] | None = None,
+        uncaptioned: Iterable[Example] = (),
     ) -> None:
-        vars(self).update(
-            examples=tuple(examples),
-            name=name,
-            problems=tuple(problems),
-            notes=tuple(notes),
-            sources=tuple(sources),
-            guesses=tuple(guesses),
-            aliases=aliases or {},
-        )
+        vars(self).update(examples=tuple(examples), name=name, problems=tuple(problems), notes=tuple(notes))
+        vars(self).update(sources=tuple(sources), guesses=tuple(guesses))
+        vars(self).update(aliases=aliases or {}, uncaptioned=tuple(uncaptioned))
 
     def __len__(self) -> int:
         return len(self.examples)

@@ -19,7 +19,7 @@ from typing import Any
 from ..core.errors import CaptionlibError, suggest, warn
 from .dataset import Dataset, Example, ImageId, Problem, id_key, split_by_image, split_name
 from .images import is_image_name
-from .names import short_ids
+from .names import Photos, absolute, locate, match_images, short_ids, written_path
 from .readers.captions import doubt, tidied
 from .readers.folders import join_listings, read_folder, split_by_folders, text_files
 from .readers.formats import read_listing
@@ -31,7 +31,6 @@ from captionlib.data.readers.listing import (
     quoted,
     read_options,
 )
-from .readers.photos import Photos, absolute, locate, written_path
 from .readers.records import read_value
 
 # %% ../../nbs/library/data/load.ipynb #fd66db26
@@ -74,7 +73,8 @@ def _open(source: Any, images: Path | None, options: ReadOptions) -> tuple[Listi
 _NOTHING = {"", "nan", "none", "null", "na", "n/a", "<na>", "#n/a", "#value!", "#ref!", "#name?", "-"}
 
 
-def _clean_captions(listing: Listing) -> None:
+def _clean_captions(listing: Listing) -> list[Entry]:
+    """Tidy the captions, and take out and return the entries that have none."""
     groups, remarks = tidied([entry.captions for entry in listing.entries], listing.source)
     if kind := doubt([caption for group in groups for caption in group], headed=True):
         remarks.append(
@@ -92,7 +92,9 @@ def _clean_captions(listing: Listing) -> None:
             listing.problems.append(
                 entry.problem("empty-caption", f"A caption of {quoted(entry.name)} is missing.")
             )
+    empty = [entry for entry in listing.entries if not entry.captions]
     listing.entries = [entry for entry in listing.entries if entry.captions]
+    return empty
 
 # %% ../../nbs/library/data/load.ipynb #28689102
 def _name_by_path(listing: Listing, photos: Photos | None, need_photos: bool) -> dict[str, str]:
@@ -168,6 +170,13 @@ def _aliases(groups: dict[ImageId, list[Entry]]) -> dict[str, ImageId]:
     return {alias: image_id for alias, image_id in pairs if uses[alias] == 1}
 
 
+def _uncaptioned(empty: Sequence[Entry], examples: Sequence[Example]) -> list[Example]:
+    """The images that only entries without captions name."""
+    ids = {entry.name if entry.id is None else entry.id: Path(written_path(entry)) for entry in empty}
+    captioned = match_images(ids, Dataset(examples)) if ids else {}
+    return [Example(image, path, (), UNSPLIT) for image, path in ids.items() if image not in captioned]
+
+
 def _note_uncaptioned(listing: Listing, photos: Photos) -> None:
     """Count the photos that lie among the captioned ones and have no caption themselves."""
     used = {os.path.split(entry.name) for entry in listing.entries}
@@ -211,7 +220,7 @@ def _assemble(
         raise CaptionlibError(f"--images takes the folder that holds the photos, and {folder} is a file.")
     name = str(source) if isinstance(source, str | os.PathLike) else ""
     listing, photos = _open(source, folder, replace(options, need_photos=need_photos))
-    _clean_captions(listing)
+    empty = _clean_captions(listing)
     first_names = [entry.name for entry in listing.entries[:10]]
     short_names = _name_by_path(listing, photos, need_photos)
     if photos and name:
@@ -225,7 +234,8 @@ def _assemble(
         warn(guess)
     announce_problems(name, listing.problems)
     notes = [*dict.fromkeys(listing.notes), *guesses[:20]]
-    return Dataset(examples, name, listing.problems, notes, listing.sources, guesses[:3], _aliases(groups))
+    dataset = Dataset(examples, name, listing.problems, notes, listing.sources, guesses[:3])
+    return replace(dataset, aliases=_aliases(groups), uncaptioned=tuple(_uncaptioned(empty, examples)))
 
 
 def load_dataset(

@@ -28,9 +28,9 @@ from captionlib.data.readers.listing import (
     Listing,
     NotCaptionsError,
     ReadOptions,
+    Row,
     quoted,
 )
-from .tables import Row
 
 # %% ../../../nbs/library/data/readers/columns.ipynb #c8180fbc
 _STRUCTURE = re.compile(r"""\[\s*(["'{\]]|nan\b|None\b|null\b)|\{\s*["']""")

@@ -18,7 +18,16 @@ from pathlib import Path
 from ...core.errors import CaptionlibError
 from ...core.files import read_bytes
 from ..dataset import ImageId, Problem, split_name
-from ..names import NameIndex, below_common_folder, is_id, names_image
+from captionlib.data.names import (
+    NameIndex,
+    Photos,
+    absolute,
+    below_common_folder,
+    folder_split,
+    is_id,
+    names_image,
+    written_path,
+)
 from .captions import doubt
 from .formats import read_listing
 from captionlib.data.readers.listing import (
@@ -29,7 +38,6 @@ from captionlib.data.readers.listing import (
     ReadOptions,
     decode,
 )
-from .photos import Photos, absolute, folder_split, written_path
 from .records import parse_captions, read_records
 
 # %% ../../../nbs/library/data/readers/folders.ipynb #5f9e7b17

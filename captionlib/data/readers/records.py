@@ -32,9 +32,10 @@ from captionlib.data.readers.listing import (
     Listing,
     NotCaptionsError,
     ReadOptions,
+    Row,
     quoted,
 )
-from .tables import Row, add_rows
+from .tables import add_rows
 
 # %% ../../../nbs/library/data/readers/records.ipynb #c8636636
 def _image_id(value: object) -> ImageId | None:
