@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['WORDS', 'REGIONS', 'CHANNELS', 'DECODERS', 'DINOV2_SMALL', 'STAGES', 'Work', 'take_turns', 'measure_ceiling',
-           'count_operations', 'random_features', 'random_captions', 'random_model', 'write_photos', 'training',
-           'searching', 'extraction', 'captioning', 'choose_stages', 'run_benchmark', 'benchmark_table']
+           'count_operations', 'random_features', 'random_captions', 'random_model', 'write_photos', 'training_step',
+           'training', 'searching', 'extraction', 'captioning', 'choose_stages', 'run_benchmark', 'benchmark_table']
 
 # %% ../nbs/library/bench.ipynb #f79429b2
 import tempfile
@@ -40,7 +40,7 @@ from .features.loading import load_encoder
 from .search.config import SearchConfig
 from .training.config import StageConfig
 from .training.data import Batch, MicroBatch
-from .training.loop import Likelihood, take_step
+from .training.loop import Likelihood, Objective, take_step
 from .training.processes import Processes
 
 # %% ../nbs/library/bench.ipynb #6a200b12
@@ -146,15 +146,24 @@ def write_photos(folder: Path, count: int) -> list[Path]:
     return paths
 
 # %% ../nbs/library/bench.ipynb #c6ebcbf7
+def training_step(
+    objective: Objective, micro_batches: list[MicroBatch], stage: StageConfig
+) -> Callable[[], object]:
+    """The step that `train` takes, with its speed-ups, on one batch again and again."""
+    speed_up(objective.model.decoder)
+    batch = Batch(micro_batches, sum(one.words for one in micro_batches))
+    where = Processes(objective.model.encoder.device), objective.model.precision
+    return partial(take_step, objective.train(), objective.make_optimiser(stage), batch, stage, *where)
+
+
 def training(model: Captioner, folder: Path, quick: bool) -> tuple[Work, float]:
     """A whole step on 20 images and their 100 captions: forward, backward, clipping and AdamW."""
-    images, device, stage = 2 if quick else 20, model.encoder.device, StageConfig()
+    images, device = 2 if quick else 20, model.encoder.device
     features, captions = random_features(images, device), random_captions(images)
     operations = count_operations(lambda: deepcopy(model.decoder).loss(features, captions).backward())
-    speed_up(model.decoder)
-    objective, micro_batch = Likelihood(model).train(), MicroBatch(list(range(images)), features, captions)
-    optimiser, batch = objective.make_optimiser(stage), Batch([micro_batch], micro_batch.words)
-    step = partial(take_step, objective, optimiser, batch, stage, Processes(device), model.precision)
+    step = training_step(
+        Likelihood(model), [MicroBatch(list(range(images)), features, captions)], StageConfig()
+    )
     return Work(step, len(captions.words)), operations / len(captions.words)
 
 

@@ -152,6 +152,7 @@ def _write(folder: Path, class_name: str, tokenizer: Tokenizer, **settings: Any)
         torch.default_generator.manual_seed(0)
         model_class(model_class.config_class(**settings)).save_pretrained(folder)
     tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "tokenizer_config.json").write_text(f'{{"pad_token": "{_END}"}}')
     return folder
 
 

@@ -21,6 +21,7 @@ from torch import Tensor
 
 from ..core.errors import CaptionlibError, progress, say
 from ..core.files import format_bytes
+from ..core.registry import ENCODERS
 from .devices import to_device
 from .encoders import Encoder
 from .extraction import best_batch_size, encode_pixels, encoder_precision, read_batches
@@ -100,6 +101,8 @@ class _CachedStore(FeatureStore):
         held = "trunk activations" if trunk_only else "{}x{} grid".format(*encoder.grid_shape)
         description = f"{encoder.config.name}, {encoder.preprocessing.size} px, {held}, {self.precision}"
         suffix = "" if self.precision == "float32" else f"-{self.precision}"
+        if ENCODERS.module_of(encoder.config.name):
+            suffix += repr(encoder.probe())
         self._entry = CacheEntry(self._fingerprint + suffix, self.row_bytes, description)
         self._reading = threading.Lock()
 

@@ -47,7 +47,7 @@ class ContrastiveModel:
         self.name, self.cache = name, cache
         self.device = best_device() if device is None else torch.device(device)
         self.precision = choose_precision(precision, self.device)
-        folder = model_folder(name, tokenizer=True)
+        folder = model_folder(name, tokenizer=True, flag="`--photo-model FOLDER` to score")
         settings = read_settings(folder / "config.json")
         self.kind = str(settings.get("model_type"))
         require(
@@ -60,9 +60,14 @@ class ContrastiveModel:
         self._project_text = getattr(model, "text_projection", nn.Identity())
         self._settings = model.config.text_config
         self._tokenizer = load_tokenizer(folder)
-        length, (*_, end) = self._settings.max_position_embeddings, self._tokenizer.encode("").ids
-        self._tokenizer.enable_truncation(length)
-        self._tokenizer.enable_padding(pad_id=end, length=length if self.kind == "siglip" else None)
+        self.max_tokens: int = self._settings.max_position_embeddings
+        self._tokenizer.enable_truncation(self.max_tokens)
+        self._tokenizer.enable_padding(pad_id=self._tokenizer.encode("").ids[-1])
+        if self.kind == "siglip":
+            pad = read_settings(folder / "tokenizer_config.json").get("pad_token")
+            pad_id = self._tokenizer.token_to_id(str(pad["content"] if isinstance(pad, dict) else pad))
+            require(pad_id is not None, f"The tokenizer_config.json of {name} must name its pad_token.")
+            self._tokenizer.enable_padding(pad_id=pad_id, length=self.max_tokens)
         self._width = getattr(self._settings, "projection_size", self._settings.hidden_size)
 
     @cached_property
@@ -77,14 +82,20 @@ class ContrastiveModel:
     def image_vectors(self, paths: Sequence[str | Path]) -> Tensor:
         """A unit vector for each photo, (B, D)."""
         store = open_features(self.encoder, paths, cache=self.cache, precision=self.precision)
-        return self.from_pooled(
-            torch.cat([store.read(some)[0] for some in torch.arange(len(store)).split(256)])
-        )
+        return self.from_pooled(store.read(range(len(store)), grid=False)[0])
+
+    def count_cut(self, texts: Sequence[str]) -> int:
+        """How many of these texts are longer than `max_tokens`, so that their ends go unread."""
+        return sum(bool(self._tokenizer.encode(text).overflowing) for text in self._readable(texts))
+
+    def _readable(self, texts: Sequence[str]) -> list[str]:
+        require(not isinstance(texts, str), "Give a list of texts, not one string.")
+        texts = [text.encode(errors="replace").decode() for text in texts]
+        return [text.lower() if self.kind == "siglip" else text for text in texts]
 
     def text_vectors(self, texts: Sequence[str]) -> Tensor:
         """A unit vector for each text, (B, D)."""
-        require(not isinstance(texts, str), "Give a list of texts, not one string.")
-        texts = [text.encode(errors="replace").decode() for text in texts]
+        texts = self._readable(texts)
         keys = [digest(repr(self._tokenizer.encode(text).ids).encode()) for text in texts]
         rows = {key: self._entry.read(key) if self.cache else None for key in keys}
         missing = [(key, text) for key, text in dict(zip(keys, texts, strict=True)).items() if not rows[key]]
@@ -96,10 +107,8 @@ class ContrastiveModel:
                     self._entry.add(some_keys, new)
                 rows |= {key: row.tobytes() for key, row in zip(some_keys, new, strict=True)}
                 bar.update(len(new))
-        stored = np.frombuffer(b"".join(rows[key] or b"" for key in keys), np.float16).reshape(
-            -1, self._width
-        )
-        return F.normalize(self._project_text(torch.tensor(stored).float()), dim=1)
+        stored = torch.tensor(np.frombuffer(b"".join(rows[key] or b"" for key in keys), np.float16))
+        return F.normalize(self._project_text(stored.view(-1, self._width).float()), dim=1)
 
     def match(self, photos: Iterable[Photo], texts: Sequence[str]) -> list[float]:
         """The cosine of each photo, which may be in memory, with the text at its place."""

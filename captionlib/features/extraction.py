@@ -23,6 +23,7 @@ from torch.nn import functional as F
 
 from ..core.config import require
 from ..core.errors import CaptionlibError
+from ..core.registry import ENCODERS
 from ..data.images import Photo
 from .devices import autocast, choose_precision, has_bfloat16
 from .encoders import Encoder, Features
@@ -125,7 +126,7 @@ def fast_copy(encoder: Encoder, precision: str) -> Encoder:
         backend in ("torch", "openvino"), f"CAPTIONLIB_BACKEND must be torch or openvino, not {backend!r}."
     )
     emulated = precision == "bfloat16" and not has_bfloat16(encoder.device)
-    if encoder.device.type != "cpu" or encoder.config.name == "builtin" or emulated:
+    if encoder.device.type != "cpu" or encoder.config.name in ENCODERS or emulated:
         return encoder
     x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX") and torch.backends.mkldnn.is_available()
     parts = dict(encoder.named_children())
@@ -191,7 +192,7 @@ def to_float16(features: Tensor) -> Tensor:
 def encoder_precision(encoder: Encoder, precision: str) -> Literal["float32", "bfloat16"]:
     """The precision that `encoder` computes in when asked for `precision`."""
     chosen = choose_precision(precision, encoder.device)
-    return "float32" if encoder.config.name == "builtin" else chosen
+    return "float32" if encoder.config.name in ENCODERS else chosen
 
 
 def encode_pixels(

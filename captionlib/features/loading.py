@@ -13,7 +13,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ..core.config import require
 from ..core.errors import CaptionlibError, suggest
+from ..core.registry import ENCODERS
 from .devices import seeded, torch_defaults
 from .encoders import Encoder, EncoderConfig, MeanPooled, Preprocessing
 from .hub import model_folder, read_settings
@@ -84,9 +86,10 @@ def builtin_encoder(config: EncoderConfig) -> Encoder:
     """Fixed detectors of colour, outline and place. The last stage mixes them, and starts as the identity."""
     mix = nn.Conv2d(_CHANNELS, _CHANNELS, kernel_size=1, bias=False, device="meta")
     mix.weight = nn.Parameter(torch.eye(_CHANNELS)[..., None, None])
-    return Encoder(
-        config, Preprocessing(config.size or 64), _Filters(), MeanPooled(mix), architecture="builtin 1"
-    )
+    return Encoder(config, Preprocessing(config.size or 64), _Filters(), MeanPooled(mix), "builtin 1")
+
+
+ENCODERS.add("builtin", builtin_encoder)
 
 # %% ../../nbs/library/features/loading.ipynb #20d4ad61
 def _timm_source(config: EncoderConfig) -> str | Path:
@@ -95,24 +98,31 @@ def _timm_source(config: EncoderConfig) -> str | Path:
     name = config.name.removeprefix("timm/")
     with_weights = timm.list_pretrained()
     if not timm.is_model(name) or ("." in name and name not in with_weights):
+        hint = suggest(name, [*ENCODERS.names(), *timm.list_models(), *with_weights])
         raise CaptionlibError(
-            f"The encoder {config.name!r} is not 'builtin', a folder, a hub id or a model of "
-            f"timm {timm.__version__}." + suggest(name, ["builtin", *timm.list_models(), *with_weights])
+            f"The encoder {config.name!r} is not a registered name, a folder, a hub id or a model of "
+            f"timm {timm.__version__}.{hint} If it is your own, first import its module."
         )
     if not config.pretrained:
         return name
     repository = getattr(timm.models.get_pretrained_cfg(name), "hf_hub_id", None)
-    if not repository:
-        raise CaptionlibError(
-            f"timm has no pretrained weights on the hub for {name!r}. Choose another encoder."
-        )
-    return model_folder(repository)
+    require(
+        bool(repository), f"timm has no pretrained weights on the hub for {name!r}. Choose another encoder."
+    )
+    return model_folder(str(repository))
 
 
-def _build(config: EncoderConfig) -> Encoder:
+def _registered(config: EncoderConfig) -> Encoder:
+    encoder: Encoder = ENCODERS[config.name](config)
+    fits = isinstance(encoder, Encoder) and encoder.config == config
+    require(fits, f"The function registered as {config.name!r} must return `Encoder(config, ...)`.")
+    if ENCODERS.module_of(config.name):  # a user's code may change while its weights stay
+        encoder.architecture += encoder.probe()[0]
+    return encoder
+
+
+def _published(config: EncoderConfig) -> Encoder:
     name = config.name
-    if name == "builtin":
-        return builtin_encoder(config)
     named_like_timm = name.startswith("timm/") or Path(name).name == name
     if named_like_timm and not Path(name, "config.json").is_file():
         return timm_encoder(config, _timm_source(config))
@@ -125,8 +135,10 @@ def _build(config: EncoderConfig) -> Encoder:
 def load_encoder(config: EncoderConfig) -> Encoder:
     """Build the encoder that `config` names: on the CPU, frozen, and downloaded first if need be."""
     with seeded(0), torch_defaults(), torch.no_grad():
+        if config.name in ENCODERS:
+            return _registered(config)
         try:
-            return _build(config)
+            return _published(config)
         except CaptionlibError:
             raise
         except Exception as error:  # damaged files and unfit sizes raise anything, deep in the libraries

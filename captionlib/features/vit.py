@@ -22,7 +22,7 @@ from torch.nn import functional as F
 
 from ..core.config import require
 from .encoders import Encoder, EncoderConfig, Preprocessing
-from .hub import quiet_libraries, read_settings
+from .hub import quiet_libraries, read_settings, weight_files
 
 # %% ../../nbs/library/features/vit.ipynb #3e22554b
 class Patches(nn.Module):
@@ -201,11 +201,8 @@ def _our_name(name: str) -> str:
 
 
 def _read_weights(folder: Path) -> dict[str, Tensor]:
-    files = {"model.safetensors"}
-    if (index := folder / "model.safetensors.index.json").is_file():
-        files = set(read_settings(index)["weight_map"].values())
     weights: dict[str, Tensor] = {}
-    for name in files:
+    for name in weight_files(folder):
         with safe_open(folder / name, "pt") as file:
             keys = file.keys()
             weights |= {key: file.get_tensor(key) for key in keys if not key.startswith("text_")}
