@@ -148,8 +148,8 @@ def _with_end_marker(file: IO[bytes]) -> Image.Image | None:
     content = _content(file)
     if JpegImagePlugin.JpegImageFile(stream := io.BytesIO(content)).info.get("progressive"):
         return None
-    marker = re.compile(rb"\xff[^\0\xd0-\xd7]|\Z").search(content, stream.tell())
-    image = _read_header(io.BytesIO(content[: marker and marker.start()].rstrip(b"\0") + b"\xff\xd9"))
+    marker = re.compile(rb"\xff[^\0\xd0-\xd7]|(?<!\xff)\0{256}|\Z").search(content, stream.tell())
+    image = _read_header(io.BytesIO(content[: marker and marker.start()] + b"\xff\xd9"))
     last = np.asarray(image.getpixel((image.width - 1, image.height - 1)))
     return image if abs(last - 128).max() > 1 else None
 

@@ -202,7 +202,7 @@ class Photos:
     """The photos under a folder. If the user has `given` it, it comes before a caption file's own folder."""
 
     def __init__(self, folder: Path | None, *, given: bool = False) -> None:
-        self.folder, self._given = folder, given
+        self.folder, self.given = folder, given
         self._files_in: dict[str, set[str]] = {}
 
     @cached_property
@@ -225,7 +225,7 @@ class Photos:
 
     def find(self, entry: Entry) -> list[str]:
         """The files that an entry may mean: none, one, or several that tie."""
-        written = written_path(entry, self.folder if self._given else None)
+        written = written_path(entry, self.folder if self.given else None)
         folder, name = os.path.split(written)
         if name in self.files_in(folder):
             return [written]
@@ -282,6 +282,6 @@ def locate(entries: Sequence[Entry], photos: Photos) -> tuple[list[str | None], 
         if not paths:
             problems.append(entry.problem("missing-image", f"There is no photo {name}."))
         elif len(paths) > 1:
-            message = f"{name} could be {paths[0]} or {paths[1]}. Name its folder, or pass --images."
+            message = f"{name} could be {paths[0]} or {paths[1]}. Give its folder and suffix."
             problems.append(entry.problem("ambiguous-image", message))
     return [found[mention][0] if len(found[mention]) == 1 else None for mention in mentions], problems

@@ -18,6 +18,7 @@ from pathlib import Path
 from ...core.errors import CaptionlibError
 from ...core.files import read_bytes
 from ..dataset import ImageId, Problem, split_name
+from ..images import LITTER, TEXT_SUFFIX
 from captionlib.data.names import (
     NameIndex,
     Photos,
@@ -28,15 +29,16 @@ from captionlib.data.names import (
     names_image,
     written_path,
 )
-from .captions import doubt
+from .columns import are_sentences
 from .formats import read_listing
 from captionlib.data.readers.listing import (
-    DoubtfulCaptionsError,
     Entry,
     Listing,
     NotCaptionsError,
     ReadOptions,
+    UnclearCaptionsError,
     decode,
+    quoted,
 )
 from .records import parse_captions, read_records
 
@@ -44,15 +46,15 @@ from .records import parse_captions, read_records
 Sidecars = dict[str, dict[Path, str]]  # for each suffix, each file and its photo
 
 
-def find_sidecars(photos: Photos) -> Sidecars:
-    """The files that are named after a photo beside them."""
-    found: Sidecars = {".txt": {}, ".caption": {}, ".json": {}}
+def find_sidecars(photos: Photos, pattern: str = "*") -> Sidecars:
+    """The files that are named after a photo beside them, and fit `pattern`."""
+    found: Sidecars = {".caption": {}, ".txt": {}, ".json": {}}
     for photo in photos.paths:
         folder, name = os.path.split(photo)
-        stem, neighbours = name.rpartition(".")[0], photos.files_in(folder)
+        stem, neighbours = name.rpartition(".")[0] or name, photos.files_in(folder)
         for suffix, files in found.items():
             for sidecar in (name + suffix, stem + suffix, stem + suffix.upper()):
-                if sidecar in neighbours:
+                if sidecar in neighbours and Path(folder, sidecar).match(pattern):
                     files[Path(folder, sidecar)] = photo
                     break
     if len(found[".json"]) < max(2, len(photos.paths) / 2):
@@ -62,24 +64,32 @@ def find_sidecars(photos: Photos) -> Sidecars:
 
 def _read_kind(folder: Path, suffix: str, files: dict[Path, str], options: ReadOptions) -> Listing:
     joined, records = Listing(str(folder / f"*{suffix}"), sources=list(map(str, files))), []
+    if suffix != ".json" and options.names_a_column:
+        raise CaptionlibError(f"The {suffix} files in {folder} have no columns. Leave out the column's flag.")
     for path, photo in files.items():
         listing = Listing(str(path))
         try:
-            text = decode(read_bytes(path), listing, options.encoding)
+            text = decode(read_bytes(path), listing, options.encoding).strip()
             if suffix == ".json":
                 value = parse_captions(text, str(path))
-                records.append({**(value if isinstance(value, dict) else {"value": value}), "image": photo})
+                records.append({**(value if isinstance(value, dict) else {"caption": value}), "image": photo})
+            elif re.search(r"\n\s*\n", text):
+                listing.add(Entry(photo, [text]))
+                listing.guesses.append(
+                    f"A {suffix} file with blank lines was read as one caption in paragraphs."
+                )
             else:
-                listing.add(Entry(photo, [line.strip() for line in text.split("\n") if line.strip()]))
+                listing.add(Entry(photo, [line.strip() for line in text.split("\n") if line]))
         except CaptionlibError as error:
             listing.report("unreadable-file", str(error))
         joined.extend(listing)
+    texts = [text for entry in joined.entries for text in entry.captions]
     if records:
-        read_records(dict(enumerate(records, 1)), joined, replace(options, image_column="image"))
-    elif not options.caption_files and (kind := doubt([c for e in joined.entries for c in e.captions])):
-        raise DoubtfulCaptionsError(
-            f"The {suffix} files beside the photos in {folder} look like {kind}, and not like captions. "
-            f"To read them all the same, pass --caption-files '*{suffix}'."
+        read_records(records, joined, replace(options, image_column=options.image_column or "image"))
+    elif texts and not options.caption_files and not are_sentences(texts):
+        remedy = f"To read them as captions, pass --caption-files '*{suffix}'."
+        raise CaptionlibError(
+            f"The {suffix} files in {folder} hold text such as {quoted(texts[0])}. {remedy}"
         )
     return joined
 
@@ -161,14 +171,14 @@ def _file_split(listing: Listing, is_alone: bool) -> str | None:
     path = Path(listing.file)
     if not is_alone:
         return split_of_file(path)
-    # A lone train.csv is simply what its owner wants to train on, and needs splitting like any table.
+    # A lone train.csv is simply what the user wants to train on, and needs splitting like any table.
     split = None if path.is_dir() else split_in_name(path)
     return None if split == "train" and listing.format != "COCO" else split
 
 
 def join_listings(listings: Sequence[Listing], neighbours: Iterable[Path]) -> Listing:
     """One listing from several, with the splits that their names, or lists among `neighbours`, give."""
-    joined = Listing(listings[0].file)
+    joined = Listing(listings[0].file, listings[0].format)
     for listing in listings:
         joined.extend(listing)
     if not any(entry.split for entry in joined.entries) and _split_by_lists(joined, neighbours):
@@ -193,23 +203,22 @@ def split_by_folders(entries: Sequence[Entry]) -> None:
             entry.split = splits[entry.name] or ""
 
 # %% ../../../nbs/library/data/readers/folders.ipynb #080b9af9
-_SUFFIXES = {".csv", ".json", ".jsonl", ".ndjson", ".psv", ".tab", ".token", ".tsv", ".txt", ".xlsm", ".xlsx"}
-_SUFFIXES |= {".parquet", ".arrow", ".tar", ".xml"}
 _COCO_EXTRAS = re.compile(r"(instances|person_keypoints|stuff|panoptic|image_info)_(train|val|test)")
 _SIGN_OF_CAPTIONS = re.compile(
     rb'(?i)^PK|^PAR1|ustar|\.(jpe?g|png|webp|tiff?|heic|bmp|gif)\b|"(images|info)"|image_?id|caption'
 )
 
 
-def text_files(folder: Path, depth: int = 3) -> Iterator[Path]:
-    """The files that could hold captions or split lists, down to `depth` folders below `folder`."""
+def text_files(folder: Path, pattern: str | None = None, depth: int = 3) -> Iterator[Path]:
+    """The files that could hold captions or split lists, and any that fit `pattern`, `depth` folders down."""
     with suppress(OSError), os.scandir(folder) as children:
         for child in sorted(children, key=lambda child: child.name):
-            if child.name.startswith((".", "~$", "__MACOSX")):
+            is_text = TEXT_SUFFIX.search(child.name) or child.name.endswith((".arrow", ".tar", ".xml", ".gz"))
+            if LITTER.fullmatch(child.name):
                 continue
             if child.is_dir():
-                yield from text_files(Path(child), depth - 1) if depth else ()
-            elif "." + child.name.rpartition(".")[2].lower() in _SUFFIXES and child.is_file():
+                yield from text_files(Path(child), pattern, depth - 1) if depth else ()
+            elif child.is_file() and (is_text or (pattern and Path(child).match(pattern))):
                 yield Path(child)
 
 
@@ -220,33 +229,19 @@ def _is_worth_reading(path: Path) -> bool:
             return not _COCO_EXTRAS.match(path.name) and bool(_SIGN_OF_CAPTIONS.search(head))
     return True
 
-# %% ../../../nbs/library/data/readers/folders.ipynb #7c525fbd
-def _preferences(photos: Photos) -> list[Callable[[Listing], bool]]:
-    def sample(listing: Listing) -> list[Entry]:
-        return listing.entries[:: len(listing.entries) // 200 + 1]
-
-    def is_published(listing: Listing) -> bool:
-        has_coco_ids = any(isinstance(entry.id, int) for entry in sample(listing))
-        return has_coco_ids or Path(listing.file).name.startswith("dataset_flickr")
-
-    return [
-        lambda listing: any(map(photos.find, listing.entries)),
-        lambda listing: any(names_image(entry.name) or is_id(entry.name) for entry in sample(listing)),
-        lambda listing: (
-            any(texts := [text for entry in sample(listing) for text in entry.captions]) and not doubt(texts)
-        ),
-        lambda listing: not re.search("lemma|prediction", Path(listing.file).name.lower()),
-        lambda listing: listing.format == "Karpathy" and is_published(listing),
-    ]
+# %% ../../../nbs/library/data/readers/folders.ipynb #17d878bf
+def _narrowed(listings: Sequence[Listing], test: Callable[[Listing], object]) -> Sequence[Listing]:
+    return (len(listings) > 1 and [listing for listing in listings if test(listing)]) or listings
 
 
-def _without_copies(listings: Sequence[Listing]) -> list[Listing]:
-    """Some archives hold everything twice."""
-    distinct: dict[object, Listing] = {}
-    for listing in listings:
-        content = tuple((entry.name, entry.split, *entry.captions) for entry in listing.entries)
-        distinct.setdefault((split_of_file(Path(listing.file)), content), listing)
-    return list(distinct.values())
+def _has_captions(listing: Listing) -> bool:
+    has_names = any(names_image(entry.name) or is_id(entry.name) for entry in listing.entries[:200])
+    return has_names and are_sentences([text for entry in listing.entries for text in entry.captions[:1]])
+
+
+def _is_karpathy_split(listing: Listing) -> bool:
+    has_coco_ids = any(isinstance(entry.id, int) for entry in listing.entries[:200])
+    return listing.format == "Karpathy" and (has_coco_ids or "dataset_flickr" in Path(listing.file).name)
 
 
 def _images_of(listing: Listing, photos: Photos) -> set[ImageId]:
@@ -256,41 +251,25 @@ def _images_of(listing: Listing, photos: Photos) -> set[ImageId]:
     return {*paths, *ids} if split_in_name(Path(listing.file)) else {*paths}
 
 
-def _refuse_overlaps(listings: Sequence[Listing], photos: Photos) -> None:
-    """Files that describe different photos, or splits, are parts of one dataset. Others conflict."""
-    files = [(one.file, split_of_file(Path(one.file)), _images_of(one, photos)) for one in listings]
+def _choose(listings: Sequence[Listing], photos: Photos, pattern: str | None) -> list[Listing]:
+    listings = _narrowed(listings, lambda listing: any(map(photos.find, listing.entries)))
+    listings = _narrowed(listings, _has_captions)
+    listings = _narrowed(listings, lambda one: not re.search("(?i)lemma|prediction", Path(one.file).name))
+    listings = _narrowed(listings, _is_karpathy_split)
+    if len(listings) < 2:
+        return list(listings)
+    distinct: dict[tuple[str | None, object], Listing] = {}
+    for listing in listings:  # some archives hold everything twice
+        content = tuple((entry.name, entry.split, *entry.captions) for entry in listing.entries)
+        distinct.setdefault((split_of_file(Path(listing.file)), content), listing)
+    files = [(one.file, split, _images_of(one, photos)) for (split, _), one in distinct.items()]
     for (first, split, images), (second, other_split, others) in combinations(files, 2):
         if len({split, other_split} - {None}) < 2 and not images.isdisjoint(others):
-            raise CaptionlibError(
-                f"{first} and {second} have captions for the same photos. Choose with --caption-files, which "
-                "takes a file's name or a pattern such as '*2017.json'."
-            )
-
-
-def _choose(listings: Sequence[Listing], photos: Photos) -> list[Listing]:
-    chosen = list(listings)
-    for is_preferred in _preferences(photos):
-        if len(chosen) > 1:
-            chosen = [listing for listing in chosen if is_preferred(listing)] or chosen
-    if len(chosen) > 1:
-        chosen = _without_copies(chosen)
-        _refuse_overlaps(chosen, photos)
-    return chosen
+            remedy = "Narrow the pattern." if pattern else "Choose by name or pattern, with --caption-files."
+            raise CaptionlibError(f"{first} and {second} have captions for the same photos. {remedy}")
+    return list(distinct.values())
 
 # %% ../../../nbs/library/data/readers/folders.ipynb #b1b33637
-def _read_all(
-    files: Sequence[Path], options: ReadOptions
-) -> tuple[list[Listing], dict[Path, CaptionlibError]]:
-    listings, errors = [], {}
-    for path in files:
-        try:
-            if _is_worth_reading(path) and not read_split_list(path):
-                listings.append(read_listing(path, options))
-        except CaptionlibError as error:
-            errors[path] = error
-    return listings, errors
-
-
 def _some(files: Sequence[str]) -> str:
     return ", ".join(files[:8]) + f" and {len(files) - 8:,} more" * (len(files) > 8)
 
@@ -300,15 +279,13 @@ def _record_choice(chosen: Sequence[Listing], candidates: Sequence[str]) -> None
     first.notes.insert(0, f"Read {_some(files)} ({first.format}).")
     unread = [file for file in candidates if file not in files]
     if unread:
-        first.notes.append(f"Passed over {_some(unread)}. To choose, pass --caption-files.")
+        first.notes.append(f"Passed over {_some(unread)}.")
     splits = {split_of_file(Path(file)) for file in files}
     if first.format == "COCO" and splits == {"train", "val"}:
         first.notes.append("COCO papers report on Karpathy's split. To use it, add dataset_coco.json here.")
     for file in unread:
         if None not in splits and split_of_file(Path(file)) not in {None, *splits}:
-            first.problems.append(
-                Problem("unused-file", "None of its photos was found, or it has no captions.", file)
-            )
+            first.problems.append(Problem("unused-file", "It gave no captions for photos here.", file))
 
 
 def _orphans(files: Sequence[Path], sidecars: Sequence[str]) -> Iterator[Problem]:
@@ -322,21 +299,21 @@ def _orphans(files: Sequence[Path], sidecars: Sequence[str]) -> Iterator[Problem
 
 def read_folder(folder: Path, files: Sequence[Path], photos: Photos, options: ReadOptions) -> list[Listing]:
     """The listings of a dataset folder, whose `text_files` are `files`."""
-    pattern, found = options.caption_files or "*", find_sidecars(photos)
-    beside_a_photo = {path.with_suffix("") for kind in found.values() for path in kind}
-    files = [
-        path for path in files if path.match(pattern) and absolute(path).with_suffix("") not in beside_a_photo
-    ]
-    sidecars = {
-        suffix: matching
-        for suffix, kind in found.items()
-        if (matching := {path: photo for path, photo in kind.items() if path.match(pattern)})
-    }
-    listings, errors = _read_all(files, options)
+    pattern = options.caption_files or "*"
+    sidecars = find_sidecars(photos, pattern)
+    beside = {path.with_suffix("") for kind in sidecars.values() for path in kind}
+    files = [path for path in files if path.match(pattern) and absolute(path).with_suffix("") not in beside]
+    listings, errors = [], {}
+    for path in files:
+        try:
+            if _is_worth_reading(path) and not read_split_list(path):
+                listings.append(read_listing(path, options))
+        except CaptionlibError as error:
+            errors[path] = error
     faults = {path: error for path, error in errors.items() if not isinstance(error, NotCaptionsError)}
-    doubtful = [str(path) for path, error in errors.items() if isinstance(error, DoubtfulCaptionsError)]
+    unclear = [str(path) for path, error in errors.items() if isinstance(error, UnclearCaptionsError)]
     packed = [error for path, error in errors.items() if path.suffix == ".tar" and options.need_photos]
-    chosen = _choose(listings, photos)
+    chosen = _choose(listings, photos, options.caption_files)
     has_photos = any(photos.find(entry) for listing in chosen for entry in listing.entries)
     if sidecars and not has_photos:
         chosen, listings = [read_sidecars(folder, sidecars, options)], []
@@ -344,16 +321,14 @@ def read_folder(folder: Path, files: Sequence[Path], photos: Photos, options: Re
     elif (faults or packed) and not has_photos:
         raise next(iter([*packed, *faults.values()]))
     elif not chosen:
-        likeliest = sorted(errors, key=lambda path: str(path) not in doubtful)[:5]
-        reasons = "".join(f"\n  {errors[path]}" for path in likeliest)
-        raise CaptionlibError(
-            f"Found no captions in {folder / (options.caption_files or '')}. They can be a table with an "
-            f"image and a caption in each row, a JSON file, or a .txt beside each photo.{reasons}"
+        likeliest = sorted(errors, key=lambda path: str(path) not in unclear)[:5]
+        kinds = (
+            " They can be a table, JSON, a .txt beside each photo, or any file named with --caption-files."
         )
+        reasons = "".join(f"\n  {errors[path]}" for path in likeliest) or kinds * (pattern == "*")
+        raise CaptionlibError(f"Found no captions in {folder / (options.caption_files or '')}.{reasons}")
     else:
         chosen[0].guesses += [passed_over(suffix, len(kind)) for suffix, kind in sidecars.items()]
-    _record_choice(chosen, [*(listing.file for listing in listings), *doubtful])
-    chosen[0].problems += [
-        Problem("unreadable-file", str(error), str(path)) for path, error in faults.items()
-    ]
+    _record_choice(chosen, [*(listing.file for listing in listings), *unclear])
+    chosen[0].problems += [Problem("unreadable-file", str(faults[path]), str(path)) for path in faults]
     return chosen

@@ -8,31 +8,33 @@ __all__ = ['read_records', 'read_value', 'parse_captions', 'read_parquet']
 # %% ../../../nbs/library/data/readers/records.ipynb #70d767a9
 import hashlib
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from ...core.errors import CaptionlibError
 from ...core.files import cache_folder, parse_json, write_bytes
 from ..dataset import ImageId, id_key, split_name
-from ..names import bare_name, names_image, path_parts
-from .captions import doubt
+from ..names import bare_name, is_id, names_image, path_parts
 from captionlib.data.readers.columns import (
     MAX_COLUMNS,
+    are_sentences,
     cell_captions,
     cell_names,
     cell_text,
+    chosen_key,
     find_columns,
     is_header,
 )
 from captionlib.data.readers.listing import (
-    DoubtfulCaptionsError,
     Entry,
     Listing,
     NotCaptionsError,
     ReadOptions,
     Row,
+    UnclearCaptionsError,
     quoted,
 )
 from .tables import add_rows
@@ -44,31 +46,31 @@ def _image_id(value: object) -> ImageId | None:
     return cell_text(value) or None
 
 
-def _coco_images(images: Sequence[Mapping[str, Any]], listing: Listing) -> dict[str, Entry]:
+def _fields(
+    images: Sequence[Mapping[str, Any]], texts: Sequence[Mapping[str, Any]], source: str, options: ReadOptions
+) -> tuple[list[str], list[str], str]:
+    """The keys for an image's name, best first; those that are chosen for captions; and the split's."""
+    names = [chosen_key(options.image_column, images, source)] if options.image_column else []
+    split = chosen_key(options.split_column, images, source) if options.split_column else "split"
+    captions = [chosen_key(choice, texts, source) for choice in options.caption_columns]
+    return names or ["file_name", "filename", "coco_url", "id"], captions, split
+
+
+def _read_coco(value: Mapping[str, Any], listing: Listing, options: ReadOptions) -> None:
+    source, listing.format = listing.source, "COCO"
+    names, keys, split = _fields(value["images"], value["annotations"], source, options)
+    if not (keys or any("caption" in annotation for annotation in value["annotations"])):
+        raise NotCaptionsError(f"{source} has COCO's layout but no captions. Those are in captions_*.json.")
     entries: dict[str, Entry] = {}
-    for number, image in enumerate(images, 1):
-        image_id = _image_id(image.get("id"))
-        if image_id is None:
+    for number, image in enumerate(value["images"], 1):
+        if (image_id := _image_id(image.get("id"))) is None:
             listing.report("broken-row", f"Entry {number} of 'images' has no id.")
             continue
-        names = (cell_text(image.get(key)) for key in ("file_name", "filename", "coco_url", "id"))
-        entry = Entry(next(filter(None, names)), [], cell_text(image.get("split")), image_id)
-        first = entries.setdefault(id_key(image_id), entry)
-        if first.name != entry.name:
-            both = f"{quoted(first.name)} and {quoted(entry.name)}"
-            raise CaptionlibError(
-                f"{listing.source}: {both} share the id {quoted(image_id)}. Give each its own."
-            )
-    return entries
-
-
-def _read_coco(value: Mapping[str, Any], listing: Listing) -> None:
-    if not any("caption" in annotation for annotation in value["annotations"]):
-        raise NotCaptionsError(
-            f"{listing.source} has COCO's layout but no captions. Those are in captions_*.json."
-        )
-    listing.format = "COCO"
-    entries = _coco_images(value["images"], listing)
+        name = next(filter(None, (cell_text(image.get(key)) for key in names)), "")
+        first = entries.setdefault(id_key(image_id), Entry(name, [], cell_text(image.get(split)), image_id))
+        if first.name != name:
+            both = f"{quoted(first.name)} and {quoted(name)}"
+            raise CaptionlibError(f"{source}: {both} share the id {quoted(image_id)}. Give each its own.")
     rejected = 0
     for number, annotation in enumerate(value["annotations"], 1):
         image_id = _image_id(annotation.get("image_id"))
@@ -77,24 +79,22 @@ def _read_coco(value: Mapping[str, Any], listing: Listing) -> None:
         elif annotation.get("is_rejected") or annotation.get("is_precanned"):
             rejected += 1
         else:
-            entries[id_key(image_id)].captions += cell_captions(annotation.get("caption"))
+            for key in keys or ["caption"]:
+                entries[id_key(image_id)].captions += cell_captions(annotation.get(key))
     if rejected:
-        listing.notes.append(
-            f"{listing.source}: left out {rejected:,} captions marked as rejected or precanned."
-        )
+        listing.notes.append(f"{source}: left out {rejected:,} captions marked as rejected or precanned.")
     for entry in entries.values():
         listing.add(entry)
 
-# %% ../../../nbs/library/data/readers/records.ipynb #808335f3
-def _read_karpathy(images: Sequence[Mapping[str, Any]], listing: Listing) -> None:
+# %% ../../../nbs/library/data/readers/records.ipynb #8398bea4
+def _read_karpathy(images: Sequence[Mapping[str, Any]], listing: Listing, options: ReadOptions) -> None:
     listing.format = "Karpathy"
+    names, keys, split = _fields(images, images, listing.source, options)
     for number, image in enumerate(images, 1):
-        folder, name, split = (cell_text(image.get(key)) for key in ("filepath", "filename", "split"))
-        if name:
-            captions = cell_captions(image.get("sentences", []))
-            listing.add(
-                Entry(f"{folder}/{name}" if folder else name, captions, split, _image_id(image.get("cocoid")))
-            )
+        if name := next(filter(None, (cell_text(image.get(key)) for key in names)), ""):
+            path = f"{folder}/{name}" if (folder := cell_text(image.get("filepath"))) else name
+            captions = cell_captions([image.get(key, []) for key in keys or ["sentences"]])
+            listing.add(Entry(path, captions, cell_text(image.get(split)), _image_id(image.get("cocoid"))))
         else:
             listing.report("broken-row", f"Entry {number} of 'images' has no 'filename'.")
 
@@ -106,42 +106,33 @@ def _with_chat_images(record: Any) -> Any:
 
 
 def read_records(
-    records: Mapping[int, Any], listing: Listing, options: ReadOptions, has_lines: bool = False
+    records: Iterable[Any], listing: Listing, options: ReadOptions, lines: Sequence[int] = ()
 ) -> None:
-    """Add the entries of numbered records: all mappings, or all sequences."""
-    records = {number: _with_chat_images(record) for number, record in records.items()}
-    header = list(
-        dict.fromkeys(key for record in records.values() if isinstance(record, Mapping) for key in record)
-    )
+    """Add the entries of records, all mappings or all sequences, which may stand on `lines` of a file."""
+    records, source = list(map(_with_chat_images, records)), listing.source
+    header = list(dict.fromkeys(key for record in records if isinstance(record, Mapping) for key in record))
     if "data" in header and {"annotations", "completions"} & set(header):
-        raise NotCaptionsError(
-            f"{listing.source} is Label Studio's full export. Export the project as JSON-MIN or CSV instead."
-        )
+        raise NotCaptionsError(f"{source} is Label Studio's full export. Export JSON-MIN or CSV instead.")
     if len(header) > MAX_COLUMNS:
-        raise NotCaptionsError(
-            f"{listing.source} has {len(header):,} keys, past the limit of {MAX_COLUMNS:,}."
-        )
+        raise NotCaptionsError(f"{source} has {len(header):,} keys, past the limit of {MAX_COLUMNS:,}.")
     rows = []
-    for number, record in records.items():
+    for number, record in zip(lines or count(1), records, strict=False):
         if isinstance(record, Mapping):
             rows.append(Row(number, [record.get(key, ()) for key in header]))
         elif isinstance(record, list | tuple) and not header:
             rows.append(Row(number, record))
         else:
             message = f"Entry {number} is not a record: {quoted(record)}."
-            listing.report("broken-row", message, number if has_lines else None)
+            listing.report("broken-row", message, number if lines else None)
     if not rows:
-        raise NotCaptionsError(f"{listing.source} has no captions in it.")
+        raise NotCaptionsError(f"{source} has no captions in it.")
     listing.format = "records"
     if not header and is_header(rows[0].cells):
         header = list(rows.pop(0).cells)
-    add_rows(rows, find_columns(header, rows, listing, options), listing, has_lines=has_lines)
+    add_rows(rows, find_columns(header, rows, listing, options), listing, has_lines=bool(lines))
 
 
 def _read_mapping(value: Mapping[Any, Any], listing: Listing, options: ReadOptions) -> None:
-    if all(isinstance(item, Mapping) for item in value.values()):
-        _read_list([{**item, "image": key} for key, item in value.items()], listing, options)
-        return
     listing.format = "mapping"
     for key, item in value.items():
         name = bare_name(cell_text(key))
@@ -150,27 +141,23 @@ def _read_mapping(value: Mapping[Any, Any], listing: Listing, options: ReadOptio
         else:
             listing.report("broken-row", f"{quoted(key)}: {quoted(item)} is not an image with its captions.")
     texts = [text for entry in listing.entries for text in entry.captions[:1]]
-    if listing.file and not (options.predictions or options.caption_column) and (kind := doubt(texts)):
-        objection = f"{listing.source}: its values look like {kind}, and not like captions."
-        if options.need_photos:
-            raise DoubtfulCaptionsError(f"{objection} To read them all the same, pass --caption-column 2.")
-        listing.guesses.append(objection)
-
-
-def _read_list(records: Sequence[Any], listing: Listing, options: ReadOptions) -> None:
-    read_records(dict(enumerate(records, 1)), listing, options)
+    if listing.file and options.need_photos and texts and not are_sentences(texts):
+        remedy = "To read them as captions, pass --caption-column 2."
+        raise UnclearCaptionsError(f"{listing.file} has values such as {quoted(texts[0])}. {remedy}")
 
 # %% ../../../nbs/library/data/readers/records.ipynb #dd381a25
 def _are_records(value: object) -> bool:
     return isinstance(value, list) and all(isinstance(item, Mapping) for item in value)
 
 
+def _is_name(cell: object) -> bool:
+    return names_image(cell) or (is_id(text := cell_text(cell)) and text.isascii())
+
+
 def _from_columns(value: Mapping[Any, Any], source: str) -> list[dict[Any, Any]]:
     columns = [list(column.values() if isinstance(column, Mapping) else column) for column in value.values()]
     if len(set(map(len, columns))) > 1:
-        raise CaptionlibError(
-            f"{source} has columns of different lengths: {[len(column) for column in columns]}."
-        )
+        raise CaptionlibError(f"{source} has columns of different lengths: {list(map(len, columns))}.")
     return [dict(zip(value, cells, strict=True)) for cells in zip(*columns, strict=True)]
 
 
@@ -184,6 +171,11 @@ def _unwrap(value: Mapping[Any, Any], source: str) -> Sequence[Any] | None:
     if not lists and is_header(list(value)[:MAX_COLUMNS]):
         is_columns = all(isinstance(item, list | tuple | Mapping) for item in value.values())
         return _from_columns(value, source) if is_columns else [value]
+    are_columns = all(isinstance(item, list) and item and not _is_name(key) for key, item in value.items())
+    if are_columns and any(_is_name(item[0]) for item in value.values()):
+        return _from_columns(value, source)
+    if all(isinstance(item, Mapping) for item in value.values()):
+        return [{**item, "image": key} for key, item in value.items()]
     wrapped = [records for key, records in lists.items() if key.isalpha()]
     return wrapped[0] if len(wrapped) == len(lists) == 1 else None
 
@@ -200,24 +192,22 @@ def read_value(value: Any, listing: Listing, options: ReadOptions) -> None:
     if hasattr(value, "columns") and hasattr(value, "reset_index"):
         _read_frame(value, listing, options)
     elif isinstance(value, list | tuple):
-        _read_list(value, listing, options)
+        read_records(value, listing, options)
     elif not isinstance(value, Mapping):
         kinds = "a path, a list of records or pairs, a dict or a DataFrame"
-        raise NotCaptionsError(
-            f"{listing.source} is of the type {type(value).__name__}; captions come as {kinds}."
-        )
+        raise NotCaptionsError(f"{listing.source} is of the type {type(value).__name__}, and not {kinds}.")
     elif _are_records(value.get("images")) and _are_records(value.get("annotations")):
-        _read_coco(value, listing)
+        _read_coco(value, listing, options)
     elif _are_records(value.get("images")) and any("sentences" in image for image in value["images"]):
-        _read_karpathy(value["images"], listing)
+        _read_karpathy(value["images"], listing, options)
     elif "data" in value and "annotations" in value:  # one task of Label Studio's
-        _read_list([value], listing, options)
+        read_records([value], listing, options)
     elif (records := _unwrap(value, listing.source)) is not None:
-        _read_list(records, listing, options)
+        read_records(records, listing, options)
     elif "images" in value or "annotations" in value:
-        raise NotCaptionsError(
-            f"{listing.source}: 'images' and 'annotations' must be lists of records with captions."
-        )
+        raise NotCaptionsError(f"{listing.source}: 'images' and 'annotations' must be lists of records.")
+    elif options.names_a_column:
+        read_records(value.items(), listing, options)
     else:
         _read_mapping(value, listing, options)
 
@@ -226,9 +216,7 @@ def _json_object(source: str, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     record = dict(pairs)
     if len(record) < len(pairs):
         [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
-        raise CaptionlibError(
-            f"{source}: the key {quoted(key)} is repeated. Give it once; captions can be a list."
-        )
+        raise CaptionlibError(f"{source}: the key {quoted(key)} is repeated. Captions can be a list.")
     return {"raw": record["raw"]} if "tokens" in record and "raw" in record and "sentid" in record else record
 
 
@@ -256,9 +244,7 @@ def _records(path: Path) -> Iterator[dict[str, Any]]:
     try:
         from pyarrow import ArrowException, parquet
     except ImportError as error:
-        raise CaptionlibError(
-            f"{path} is a Parquet file. To read it, run `pip install 'captionlib[parquet]'`."
-        ) from error
+        raise CaptionlibError(f"To read {path}, run `pip install 'captionlib[parquet]'`.") from error
     try:
         with parquet.ParquetFile(path) as file:
             for batch in file.iter_batches(batch_size=64):
@@ -269,11 +255,8 @@ def _records(path: Path) -> Iterator[dict[str, Any]]:
 
 def read_parquet(path: Path, listing: Listing, options: ReadOptions) -> None:
     """Add the entries of a Parquet file to `listing`."""
-    records = (
-        {key: _with_files(cell, options.need_photos) for key, cell in record.items()}
-        for record in _records(path)
-    )
-    read_records(dict(enumerate(records, 1)), listing, options)
+    records = ({key: _with_files(one[key], options.need_photos) for key in one} for one in _records(path))
+    read_records(records, listing, options)
     listing.format = "Parquet"
     copies = cache_folder().absolute() / "photos"
     if options.need_photos and any(entry.name.startswith(str(copies)) for entry in listing.entries):

@@ -12,11 +12,11 @@ import io
 import re
 import zipfile
 from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from ...core.errors import CaptionlibError, suggest
+from ...core.errors import CaptionlibError
 from ...core.files import format_bytes
 from ..dataset import split_name
 from ..names import is_id, names_image
@@ -37,18 +37,13 @@ _MAX_LINES_IN_A_ROW = 100
 
 def _swallows_a_row(cells: Sequence[str], lines: Sequence[str], delimiter: str) -> bool:
     """Whether `cells`, read from several `lines`, have taken in what is a row of its own."""
-    pieces = re.compile(f"[\n{re.escape(delimiter)}]")
-    if any(any(map(names_image, pieces.split(cell))) for cell in cells if "\n" in cell):
+    breaks = re.compile(f"[\n{re.escape(delimiter)}]")
+    if any(any(map(names_image, breaks.split(cell))) for cell in cells if "\n" in cell):
         return True
     first, *others = (line.split(delimiter) for line in lines)
-    return not any(map(names_image, cells)) and any(
-        len(other) >= max(len(cells), 2)
-        and (
-            delimiter == "\t"
-            or any(is_id(one) and is_id(two) for one, two in zip(first, other, strict=False))
-        )
-        for other in others
-    )
+    wide = [other for other in others if len(other) >= max(len(cells), 2)]
+    has_ids = any(is_id(one) and is_id(two) for other in wide for one, two in zip(first, other, strict=False))
+    return bool(wide) and (has_ids or delimiter == "\t") and not any(map(names_image, cells))
 
 
 def _split_quoted(lines: Sequence[str], delimiter: str) -> tuple[list[str], int]:
@@ -86,19 +81,16 @@ def split_rows(lines: Sequence[str], delimiter: str) -> Iterator[Row]:
 _DELIMITERS = "\t,;|"
 
 
-def _clean_cuts(lines: Sequence[str], delimiter: str) -> tuple[int, int, int]:
+def _clean_cuts(lines: Sequence[str], delimiter: str) -> tuple[int, ...]:
     """In how many rows the delimiter cuts out an image's name; a single word; and an id."""
     rows = [row.cells for row in split_rows(lines, delimiter) if len(row.cells) > 1]
     clean = [[cell for cell in cells if set(cell).isdisjoint(_DELIMITERS)] for cells in rows]
-    names = sum(any(map(names_image, cells)) for cells in clean)
-    words = sum(any(len(cell.split()) == 1 for cell in cells) for cells in clean)
+    tests = (names_image, lambda cell: len(cell.split()) == 1, is_id)
+    names, words, ids = (sum(any(map(test, cells)) for cells in clean) for test in tests)
     if delimiter == " ":  # any prose has single words, so nearly every line must start with an id
-        words = sum(
-            is_id(cells[0]) and cells[0][-1].isalnum() and cells[0] in kept
-            for cells, kept in zip(rows, clean, strict=True)
-        )
-        words *= words >= 0.6 * len(lines)
-    return names, words, words if delimiter == " " else sum(any(map(is_id, cells)) for cells in clean)
+        starts = sum(is_id(first) and bool(re.fullmatch(r"[^,;|]*\w", first)) for first, _ in rows)
+        words = ids = starts if starts >= 0.6 * len(lines) else 0
+    return names, words, ids
 
 
 def choose_delimiter(lines: Sequence[str], given: str | None = None) -> str:
@@ -118,94 +110,65 @@ _CELL_BYTES = 10  # the least that a cell takes in a sheet
 _EXCEL_ROWS = 1_048_576
 
 
-def _too_large(source: str, limit: int) -> CaptionlibError:
-    return CaptionlibError(
-        f"{source} expands past the limit of {format_bytes(limit)} for a workbook of its size. "
-        "If it really is a table of captions, save it as CSV."
-    )
-
-
-def _read_sheets(data: bytes, source: str, limit: int) -> dict[str, list[Row]]:
+def workbook_rows(data: bytes, source: str) -> dict[str, list[Row]]:
+    """The rows of each sheet of an Excel workbook."""
     from openpyxl import load_workbook
 
+    limit = min(MAX_WORKBOOK_BYTES, max(MAX_EXPANSION * len(data), 10_000_000))
+    too_large = CaptionlibError(f"{source} expands past the limit of {format_bytes(limit)}. Save it as CSV.")
     sheets: dict[str, list[Row]] = {}
-    size = 0
-    with closing(
-        load_workbook(io.BytesIO(data), read_only=True, data_only=True, keep_links=False)
-    ) as workbook:
-        for sheet in workbook.worksheets:
+    try:
+        archive, size = zipfile.ZipFile(file := io.BytesIO(data)), 0
+        if "xl/workbook.xml" not in archive.namelist():
+            raise NotCaptionsError(
+                f"{source} is no workbook. Unzip an archive; save a sheet as .xlsx or CSV."
+            )
+        if sum(member.file_size for member in archive.infolist()) > limit:
+            raise too_large
+        for sheet in load_workbook(file, read_only=True, data_only=True, keep_links=False).worksheets:
             sheet.reset_dimensions()  # the extent that a sheet states is often wrong
-            rows = sheets[sheet.title] = []
             for line, cells in enumerate(sheet.iter_rows(values_only=True), 1):
                 filled = [str(cell) for cell in cells if cell is not None]
                 size += _CELL_BYTES * max(len(cells), 1) + sum(map(len, filled))
                 if size > limit or line > _EXCEL_ROWS:
-                    raise _too_large(source, limit)
+                    raise too_large
                 if any(map(str.strip, filled)):
-                    rows.append(Row(line, cells))
-    return sheets
-
-
-def workbook_rows(data: bytes, source: str) -> dict[str, list[Row]]:
-    """The rows of each sheet of an Excel workbook."""
-    limit = min(MAX_WORKBOOK_BYTES, max(MAX_EXPANSION * len(data), 10_000_000))
-    try:
-        archive = zipfile.ZipFile(io.BytesIO(data))
-        if "xl/workbook.xml" not in archive.namelist():
-            raise NotCaptionsError(
-                f"{source} is not an Excel workbook. Unzip an archive; save a spreadsheet as .xlsx or CSV."
-            )
-        if sum(member.file_size for member in archive.infolist()) > limit:
-            raise _too_large(source, limit)
-        return _read_sheets(data, source, limit)
+                    sheets.setdefault(sheet.title, []).append(Row(line, cells))
     except CaptionlibError:
         raise
     except Exception as error:  # zipfile, zlib, the XML parser and openpyxl each raise their own kinds
         raise CaptionlibError(f"{source} is damaged: {quoted(error)}. Save it again.") from error
+    return sheets
 
 # %% ../../../nbs/library/data/readers/tables.ipynb #c0eb7d61
 _MAX_TITLE_ROWS = 50
-
-
-def _first_data_row(head: Sequence[Row]) -> int:
-    for test in (names_image, is_id):
-        for index, row in enumerate(head):
-            if len(row.cells) > 1 and any(test(cell_text(cell)) for cell in row.cells):
-                return index
-    return 0
-
-
-def _header_index(rows: Sequence[Row], options: ReadOptions) -> int | None:
-    head = rows[:_MAX_TITLE_ROWS]
-    first_image = next(
-        (index for index, row in enumerate(head) if any(map(names_image, row.cells))), len(head)
-    )
-    for index, row in enumerate(head[:first_image]):
-        named = options.image_column and heading_key(options.image_column) in map(heading_key, row.cells)
-        is_title = index + 1 < len(head) and is_header(head[index + 1].cells)
-        if (is_header(row.cells) and not is_title) or (named and not str(options.image_column).isdigit()):
-            return index
-    start = _first_data_row(head)
-    wide = [index for index in range(start) if sum(bool(cell_text(cell)) for cell in head[index].cells) > 1]
-    return wide[-1] if wide else None
 
 
 def _find_header(
     rows: Sequence[Row], listing: Listing, options: ReadOptions
 ) -> tuple[Sequence[Any], list[Row]]:
     """The header, which may be empty, and the rows of data."""
-    index = _header_index(rows, options)
-    header = () if index is None else rows[index].cells
-    above = _first_data_row(rows[:_MAX_TITLE_ROWS]) if index is None else index
+    head = [[cell_text(cell) for cell in row.cells] for row in rows[:_MAX_TITLE_ROWS]]
+    wide = [index for index, cells in enumerate(head) if sum(map(bool, cells)) > 1]
+    images, ids = ([index for index in wide if any(map(test, head[index]))] for test in (names_image, is_id))
+    named = {heading_key(one) for one in (options.image_column, *options.caption_columns)} - {""}
+    usual = [
+        index
+        for index, cells in enumerate(head[: images[0]] if images else head)
+        if is_header(cells) or any(key in named for key in map(heading_key, cells) if not key.isdigit())
+    ]
+    start = (images or ids or [0])[0]
+    titles_apart = [index for index in usual if index + 1 not in usual]
+    found = titles_apart[:1] or [index for index in wide if index < start][-1:]
+    header, above = (rows[found[0]].cells, found[0]) if found else ((), start)
     titles = [row for row in rows[:above] if not any(map(names_image, row.cells))]
     if titles:
         listing.notes.append(
-            f"{listing.source}: what stands above line {rows[above].line} was taken for a title."
+            f"{listing.source}: what is above line {rows[above].line} was taken for a title."
         )
-    if index is not None and not is_header(header):
-        listing.notes.append(f"{listing.source}: line {rows[index].line} was taken for the header.")
-    skipped = {row.line for row in titles}
-    return header, [row for row in rows if row.line not in skipped and list(row.cells) != list(header)]
+    if found and not usual:
+        listing.notes.append(f"{listing.source}: line {rows[above].line} was taken for the header.")
+    return header, [row for row in rows if row not in titles and list(row.cells) != list(header)]
 
 # %% ../../../nbs/library/data/readers/tables.ipynb #4af2afe8
 def _mend(cells: Sequence[str], width: int, columns: Columns, delimiter: str) -> Sequence[str] | None:
@@ -226,50 +189,23 @@ def _mend(cells: Sequence[str], width: int, columns: Columns, delimiter: str) ->
 def _fit_rows(
     rows: Sequence[Row], width: int, columns: Columns, delimiter: str, listing: Listing
 ) -> list[Row]:
+    if not width:  # with no header, only rows of unequal lengths show that commas stand within captions
+        last = max(columns.image, columns.split or 0, *columns.captions)
+        widths = {len(row.cells) for row in rows if len(row.cells) > last} or {last + 1}
+        has_strays = len(widths) > 1 and columns.captions == [last] and delimiter in ",;"
+        width = last + 1 if has_strays else max(widths)
     fitted = []
     for line, cells in rows:
-        mended = _mend(cells, width, columns, delimiter)
-        if mended is None:
-            cause = f"The row has {len(cells)} cells and the table {width}"
-            listing.report(
-                "broken-row", f"{cause}: {quoted(delimiter.join(cells))}. Put captions in quotes.", line
-            )
+        if (mended := _mend(cells, width, columns, delimiter)) is None:
+            cause = f"The row has {len(cells)} cells and the table {width}: {quoted(delimiter.join(cells))}."
+            listing.report("broken-row", f"{cause} Put captions in quotes.", line)
             continue
         if mended is not cells:
             fault = "an extra" if len(cells) > width else "a missing"
             reading = f"Its caption was read as {quoted(mended[-1].strip())}."
             listing.report("repaired-row", f"The row has {fault} {delimiter!r}. {reading}", line)
-        elif any(cell.lstrip().startswith('"') and cell.count('"') == 1 for cell in cells):
-            listing.report("repaired-row", "A quote is never closed, so it was read as text.", line)
         fitted.append(Row(line, mended))
     return fitted
-
-# %% ../../../nbs/library/data/readers/tables.ipynb #745fb142
-def _settle_width(
-    rows: Sequence[Row], columns: Columns, delimiter: str, listing: Listing, options: ReadOptions
-) -> tuple[int, Columns]:
-    """The width of a table that has no header, and its columns once stray commas are accounted for."""
-    first = columns.captions[0]
-    rows = [row for row in rows if len(row.cells) > first]
-    widest = max(rows, key=lambda row: len(row.cells), default=Row(0, ()))
-    others = [index for index in (columns.image, columns.split) if index is not None]
-    if max(others) > first or len(widest.cells) <= first + 1:
-        return len(widest.cells), columns
-    is_ragged = any(len(row.cells) < len(widest.cells) for row in rows)
-    if options.caption_column:
-        has_strays = is_ragged and len(columns.captions) == 1 and delimiter in ",;"
-        return first + 1 if has_strays else len(widest.cells), columns
-    if delimiter in ",;":
-        extras = [cell for row in rows for cell in row.cells[first + 1 :]]
-        if all(cell.startswith(" ") for cell in extras) and not rows[0].cells[first].startswith(" "):
-            return first + 1, columns._replace(captions=[first])
-        if is_ragged:
-            raise CaptionlibError(
-                f"{listing.source}, line {widest.line}: with no header, it is unclear whether "
-                f"{delimiter!r} stands within a caption or between two. Add a header, or pass "
-                f"--caption-column {first + 1} (and again for each further column of captions)."
-            )
-    return len(widest.cells), columns
 
 # %% ../../../nbs/library/data/readers/tables.ipynb #58fc01c7
 def add_rows(rows: Sequence[Row], columns: Columns, listing: Listing, *, has_lines: bool = True) -> None:
@@ -295,69 +231,52 @@ def add_rows(rows: Sequence[Row], columns: Columns, listing: Listing, *, has_lin
             path = f"{cell_text(folder)}/{name}" if cell_text(folder) else name
             listing.add(Entry(path, captions, cell_text(split), image_id, line=line, alias=cell_text(alias)))
     if shared:
-        listing.notes.append(
-            f"{listing.source}: {shared:,} of the rows list several images. Each got the row's captions."
-        )
+        listing.notes.append(f"{listing.source}: {shared:,} rows give their captions to several images.")
 
 
 def _read_rows(rows: Sequence[Row], listing: Listing, options: ReadOptions, delimiter: str = "") -> None:
     header, body = _find_header(rows, listing, options)
     if not body:
         raise NotCaptionsError(f"{listing.source} has no captions in it.")
-    guesses, notes = len(listing.guesses), len(listing.notes)
     columns = find_columns(header, body, listing, options)
-    if delimiter:
-        width = len(header)
-        if not header:
-            width, settled = _settle_width(body, columns, delimiter, listing, options)
-            if width == settled.captions[-1] + 1:
-                del listing.guesses[guesses:]  # what looked like unused columns is the captions' own tails
-            if settled != columns:
-                del listing.notes[notes:]
-            columns = settled
-        body = _fit_rows(body, width, columns, delimiter, listing)
-    if not header and len(columns.captions) > 1 and not options.caption_column:
-        listing.guesses.append(
-            f"{listing.source} has no header, and {len(columns.captions)} columns were read as captions. "
-            "To choose, pass --caption-column."
-        )
-    add_rows(body, columns, listing)
+    add_rows(
+        _fit_rows(body, len(header), columns, delimiter, listing) if delimiter else body, columns, listing
+    )
 
 
 def read_table(text: str, listing: Listing, options: ReadOptions) -> None:
     """Add the entries of a delimited text file to `listing`."""
     lines = text.split("\n")
     delimiter = choose_delimiter(lines, options.delimiter)
-    listing.format = "table"
-    _read_rows(list(split_rows(lines, delimiter)), listing, options, delimiter)
+    listing.format, rows = "table", list(split_rows(lines, delimiter))
+    _read_rows(rows, listing, options, delimiter)
+    for line, cells in rows:
+        has_open_quote = any(cell.lstrip().startswith('"') and cell.count('"') == 1 for cell in cells)
+        if has_open_quote and lines[line - 1].startswith(delimiter.join(cells)):  # so it was not escaped
+            listing.report("repaired-row", "A quote is never closed, so it was read as text.", line)
 
 # %% ../../../nbs/library/data/readers/tables.ipynb #b271042f
 def read_workbook(data: bytes, listing: Listing, options: ReadOptions) -> None:
     """Add the entries of an Excel workbook to `listing`."""
     sheets = workbook_rows(data, listing.source)
     if options.sheet is not None and options.sheet not in sheets:
-        near = suggest(options.sheet, sheets)
-        raise CaptionlibError(
-            f"{listing.source} has no sheet {options.sheet!r}; it has {list(sheets)}.{near}"
-        )
+        raise CaptionlibError(f"{listing.source} has no sheet {options.sheet!r}; it has {list(sheets)}.")
     found: dict[str, Listing] = {}
     refusal = NotCaptionsError(f"{listing.source} has no captions in it.")
-    for title, rows in sheets.items():
-        if rows and options.sheet in (None, title):
-            try:
-                _read_rows(rows, sheet := Listing(listing.file), options)
-                found[title] = sheet
-            except NotCaptionsError as error:
-                refusal = error
+    for title in [options.sheet] if options.sheet else sheets:
+        try:
+            _read_rows(sheets[title], sheet := Listing(listing.file), options)
+            found[title] = sheet
+        except NotCaptionsError as error:
+            if split_name(title):  # a split must not go missing
+                raise
+            refusal = error
     if not found:
         raise refusal
     if len(found) > 1 and not all(map(split_name, found)):
-        raise CaptionlibError(
-            f"{listing.source} has captions in the sheets {list(found)}. Name one with --sheet."
-        )
+        raise CaptionlibError(f"{listing.source} has captions in {list(found)}. Name one with --sheet.")
     listing.format = "workbook"
     for title, sheet in found.items():
-        if len(found) > 1:
-            for entry in sheet.entries:
-                entry.split = entry.split or title
+        for entry in sheet.entries if len(found) > 1 else ():
+            entry.split = entry.split or title
         listing.extend(sheet)
