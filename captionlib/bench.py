@@ -31,7 +31,7 @@ from .core.files import write_json
 from .core.tables import Table
 from .data.vocabulary import END, SPECIAL_WORDS, START, Vocabulary
 from .decoders.contract import DecoderConfig, build_decoder
-from .decoders.speedups import speed_up, use_cheap_tanh
+from .decoders.speedups import speed_up, speed_up_search
 from .features.batches import Captions
 from .features.devices import best_device, describe_hardware, has_bfloat16, seeded, torch_defaults
 from .features.encoders import EncoderConfig, Features
@@ -127,7 +127,7 @@ def random_model(decoder: str, encoder: str, folder: Path, device: torch.device,
     network = load_encoder(EncoderConfig(str(folder) if encoder == "dinov2" else encoder, None, 8, False))
     config = from_dict(DecoderConfig, {"name": decoder, **DECODERS[decoder]})
     writer = build_decoder(config, WORDS, CHANNELS if encoder == "builtin" else network.channels)
-    use_cheap_tanh(writer)  # as `Captioner.load` does
+    speed_up_search(writer)  # as `Captioner.load` does
     [output_bias] = (weight for weight in writer.parameters() if weight.shape == (WORDS,))
     output_bias.data[END] = -30
     vocabulary = Vocabulary((*SPECIAL_WORDS, *(f"word{n}" for n in range(len(SPECIAL_WORDS), WORDS))))

@@ -4,19 +4,20 @@
 
 # %% auto #0
 __all__ = ['Precision', 'best_device', 'to_device', 'has_bfloat16', 'choose_precision', 'autocast', 'describe_hardware',
-           'peak_memory', 'seeded', 'torch_defaults']
+           'peak_memory', 'seeded', 'torch_defaults', 'with_parts']
 
 # %% ../../nbs/library/features/devices.ipynb #d710e871
+import copy
 import os
 import platform
 import re
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import psutil
 import torch
@@ -149,3 +150,14 @@ def torch_defaults() -> Iterator[None]:
     finally:
         with _TYPE_LOCK:
             torch.set_default_dtype(_types_found.pop())
+
+# %% ../../nbs/library/features/devices.ipynb #85f08b93
+def with_parts(module: torch.nn.Module, replace: Callable[[Any], torch.nn.Module | None]) -> Any:
+    """A shallow copy of `module`, with `replace(part)` in place of each part for which that is not None."""
+    if (twin := replace(module)) is None:
+        twin = copy.copy(module)
+        twin._modules = {
+            name: None if part is None else with_parts(part, replace)
+            for name, part in module._modules.items()
+        }
+    return twin

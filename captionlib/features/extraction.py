@@ -7,7 +7,6 @@ __all__ = ['OnError', 'fast_copy', 'best_batch_size', 'read_batches', 'to_float1
            'encode_photos']
 
 # %% ../../nbs/library/features/extraction.ipynb #272fa6ee
-import copy
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -25,7 +24,7 @@ from ..core.config import require
 from ..core.errors import CaptionlibError
 from ..core.registry import ENCODERS
 from ..data.images import Photo
-from .devices import autocast, choose_precision, has_bfloat16
+from .devices import autocast, choose_precision, has_bfloat16, with_parts
 from .encoders import Encoder, Features
 from .openvino_trunk import OpenVinoTrunk
 from .vit import MLP, Block
@@ -45,13 +44,8 @@ class _PackedLinear(nn.Module):
         weight = layer.weight if scale is None else layer.weight * scale[:, None]
         bias: Tensor | None = layer.bias if scale is None else layer.bias * scale
         packed = torch.ops.mkldnn._reorder_linear_weight(weight.to(dtype), 1024)
-        self.arguments: tuple[Any, ...] = (
-            packed,
-            None if bias is None else bias.to(dtype),
-            "gelu" if gelu else "none",
-            [],
-            gelu,
-        )
+        bias = None if bias is None else bias.to(dtype)
+        self.arguments: tuple[Any, ...] = packed, bias, "gelu" if gelu else "none", [], gelu
         self.dtype = dtype
 
     def forward(self, x: Tensor) -> Any:
@@ -93,20 +87,10 @@ class _FusedBlock(nn.Module):
 _copies: WeakKeyDictionary[nn.Module, tuple[object, nn.Module]] = WeakKeyDictionary()
 
 
-def _with_parts(module: nn.Module, parts: dict[str, Any]) -> Any:
-    twin = copy.copy(module)
-    twin._modules = parts
-    return twin
-
-
-def _rebuilt(module: nn.Module, dtype: torch.dtype) -> nn.Module:
+def _packed(module: nn.Module, dtype: torch.dtype) -> nn.Module | None:
     if isinstance(module, Block) and isinstance(module.mlp, MLP) and module.mlp.activation in _GELUS:
         return _FusedBlock(module, dtype)
-    if type(module) is nn.Linear:
-        return _PackedLinear(module, dtype)
-    parts = {name: None if part is None else _rebuilt(part, dtype) for name, part in module._modules.items()}
-    twin: nn.Module = _with_parts(module, parts)
-    return twin
+    return _PackedLinear(module, dtype) if type(module) is nn.Linear else None
 
 
 def _kept(module: nn.Module, kind: object, make: Callable[[], nn.Module]) -> nn.Module:
@@ -129,13 +113,14 @@ def fast_copy(encoder: Encoder, precision: str) -> Encoder:
     if encoder.device.type != "cpu" or encoder.config.name in ENCODERS or emulated:
         return encoder
     x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX") and torch.backends.mkldnn.is_available()
-    parts = dict(encoder.named_children())
-    for name, part in parts.items():
-        if name == "frozen" and backend == "openvino":
-            parts[name] = _kept(part, (precision, backend), partial(OpenVinoTrunk, encoder, precision))
+    pack = partial(_packed, dtype=getattr(torch, precision))
+    parts = {part: part for part in encoder.children()}
+    for part in parts:
+        if part is encoder.frozen and backend == "openvino":
+            parts[part] = _kept(part, (precision, backend), partial(OpenVinoTrunk, encoder, precision))
         elif x86:
-            parts[name] = _kept(part, precision, partial(_rebuilt, part, getattr(torch, precision)))
-    twin: Encoder = _with_parts(encoder, parts)
+            parts[part] = _kept(part, precision, partial(with_parts, part, pack))
+    twin: Encoder = with_parts(encoder, parts.get)
     return twin
 
 # %% ../../nbs/library/features/extraction.ipynb #2da12134

@@ -51,8 +51,9 @@ def _graph(encoder: Encoder) -> Any:
                 return openvino.Core().read_model(layers, weights)
 
     with torch_defaults(), torch.no_grad(), warnings.catch_warnings(action="ignore"):
-        example = torch.zeros(2, 3, side, side)
-        graph = openvino.convert_model(encoder.frozen, example_input=example, input=[(-1, 3, side, side)])
+        example, any_batch = torch.zeros(2, 3, side, side), {0: torch.export.Dim.DYNAMIC}
+        program = torch.export.export(encoder.frozen, (example,), dynamic_shapes=(any_batch,))
+        graph = openvino.convert_model(program, input=[(-1, 3, side, side)])
     with tempfile.TemporaryDirectory() as folder, suppress(CaptionlibError):  # a full cache only costs time
         openvino.save_model(graph, Path(folder, "trunk.xml"), compress_to_fp16=False)
         parts = {suffix: Path(folder, f"trunk.{suffix}").read_bytes() for suffix in ("xml", "bin")}
