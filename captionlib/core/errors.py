@@ -85,10 +85,12 @@ def progress(
     description: str = "",
     unit: str = "it",
 ) -> "tqdm[Any]":
-    """A progress bar on standard error, which clears itself when it ends."""
-    watched = not _is_quiet() and (sys.stderr.isatty() or "ipykernel" in sys.modules)
+    """A progress bar, which clears itself when it ends."""
+    in_notebook = type(sys.stdout).__module__.startswith("ipykernel")
+    watched = not _is_quiet() and (in_notebook or sys.stderr.isatty())
     return tqdm(
         iterable,
+        file=sys.stdout if in_notebook else sys.stderr,
         total=total,
         desc=description,
         unit=unit,

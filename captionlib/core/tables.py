@@ -32,11 +32,11 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
 
 
 def _latex(text: str) -> str:
-    return "".join(_LATEX.get(character, character) for character in " ".join(text.split()))
+    return "".join(_LATEX.get(character, character) for character in printable(" ".join(text.split())))
 
 
 def _markdown(text: str) -> str:
-    return re.sub(r"([\\`*_|<>&$~]|(?<=\])\()", r"\\\1", " ".join(text.split()))
+    return re.sub(r"([\\`*_|<>&$~]|(?<=\])\()", r"\\\1", printable(" ".join(text.split())))
 
 
 def spreadsheet_safe(text: str) -> str:
@@ -105,7 +105,7 @@ class Table:
 
     def to_csv(self) -> str:
         """The header and rows, for a spreadsheet."""
-        return csv_text(self._all_rows)
+        return csv_text([printable(cell) for cell in row] for row in self._all_rows)
 
     def to_latex(self, booktabs: bool = False) -> str:
         """A `table` environment, with the notes in its caption. It needs no package, or only `booktabs`."""

@@ -14,6 +14,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor, distributed
 
+from ..core.config import require
 from ..features.devices import best_device
 
 Item = TypeVar("Item")
@@ -31,6 +32,11 @@ class Processes:
     def is_main_process(self) -> bool:
         """Whether this is the one process that writes files."""
         return self.process_index == 0
+
+    @property
+    def shard(self) -> tuple[int, int]:
+        """This process's number, and how many there are."""
+        return self.process_index, self.num_processes
 
     def wait_for_everyone(self) -> None:
         """Return once every process has come this far."""
@@ -58,10 +64,15 @@ _LAUNCHERS = ("WORLD_SIZE", "PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_
 
 def join_processes() -> Processes:
     """This process on the best device, joined to the others if a launcher started several."""
-    device = best_device()
-    if all(os.environ.get(name, "1") == "1" for name in _LAUNCHERS):
+    device, started = best_device(), max(int(os.environ.get(name) or 1) for name in _LAUNCHERS)
+    if started == 1:
         return Processes(device)
     from accelerate import PartialState
 
     state = PartialState(cpu=device.type == "cpu")
+    require(
+        state.num_processes > 1,
+        f"{started} processes were started, but cannot join each other on {device.type}. Start one, or use "
+        "torchrun: on CUDA GPUs, or with CAPTIONLIB_DEVICE=cpu.",
+    )
     return Processes(state.device, state.process_index, state.num_processes)
