@@ -173,7 +173,6 @@ class SoftAttentionDecoder(Recurrent):
         """Teacher forcing, with the penalty."""
         forced = super().teacher_force(memory, captions, attention=True)
         assert forced.attention is not None
-        penalty = self.config.penalty * coverage_penalty(
-            forced.attention.float(), forced.caption, len(captions.words)
-        )
+        uncovered = coverage_penalty(forced.attention.float(), forced.caption, len(captions.words))
+        penalty = self.config.penalty * uncovered
         return forced._replace(attention=forced.attention if attention else None, penalty=penalty)

@@ -22,7 +22,6 @@ from ..features.encoders import Features
 from ..features.hub import freeze, load_gpt2, load_tokenizer, model_folder
 
 # %% ../../nbs/library/decoders/gpt2.ipynb #7ad5a3e5
-#| echo: false
 @dataclass(frozen=True)
 class GPT2Config(DecoderConfig):
     """The settings of a frozen GPT-2 with a trained bridge to the image."""
@@ -44,7 +43,7 @@ class GPT2Config(DecoderConfig):
 
 # %% ../../nbs/library/decoders/gpt2.ipynb #c5de6965
 def bridged_layer(block: Any, config: GPT2Config) -> Layer:
-    """Chapter 8's layer with the frozen weights of one block of GPT-2, and a new cross-attention."""
+    """A Transformer's layer with the frozen weights of one block of GPT-2, and a new cross-attention."""
     width, attention = block.attn.embed_dim, block.attn
     layer = Layer(TransformerConfig(heads=attention.num_heads, dropout=config.dropout), width)
     stacked = zip(attention.c_attn.weight.chunk(3, dim=1), attention.c_attn.bias.chunk(3), strict=True)

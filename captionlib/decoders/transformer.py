@@ -37,7 +37,6 @@ def causal_mask(length: int, device: torch.device | None = None) -> Tensor:
     return torch.ones(length, length, dtype=torch.bool, device=device).tril()
 
 # %% ../../nbs/library/decoders/transformer.ipynb #cd9b0197
-#| echo: false
 class PackedLayout(NamedTuple):
     """How W packed vectors, (W, D), divide into sequences."""
 
@@ -103,7 +102,6 @@ def positional_encoding(positions: Tensor, width: int) -> Tensor:
     return torch.stack([angles.sin(), angles.cos()], 2).flatten(1)[:, :width]
 
 # %% ../../nbs/library/decoders/transformer.ipynb #575c8b6d
-#| echo: false
 @dataclass(frozen=True)
 class TransformerConfig(DecoderConfig):
     """The settings of a Transformer decoder."""
@@ -127,12 +125,8 @@ class TransformerConfig(DecoderConfig):
         super().__post_init__()
         self.require_sizes("layers", "width", "heads", "feed_forward")
         self.require_shares("word_dropout", "feature_dropout")
-        require(
-            0 <= self.map_from < self.layers, f"map_from must be below {self.layers}, the number of layers."
-        )
-        require(
-            self.norm in ("pre", "post"), f"The decoder's norm must be 'pre' or 'post', not {self.norm!r}."
-        )
+        require(0 <= self.map_from < self.layers, f"map_from must be below `layers`, {self.layers}.")
+        require(self.norm in ("pre", "post"), f"The decoder's norm must be pre or post, not {self.norm!r}.")
         require(
             self.head_width in ("split", "full")
             or (isinstance(self.head_width, int) and self.head_width > 0),
@@ -194,7 +188,6 @@ class Layer(nn.Module):
         return x if self.norm_first else norm(x)
 
 # %% ../../nbs/library/decoders/transformer.ipynb #6dd1c669
-#| echo: false
 def _projection(config: TransformerConfig, channels: int) -> nn.Sequential:
     """From the encoder's channels to the model's width."""
     if config.width is None:

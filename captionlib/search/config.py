@@ -116,7 +116,7 @@ def bar_repeated_words(logprobs: Tensor, words: Tensor, may_repeat: int | None) 
 
 # %% ../../nbs/library/search/config.ipynb #294745b4
 def next_word_logprobs(logits: Tensor, words: Tensor, config: SearchConfig) -> Tensor:
-    """The log-probabilities (B, K, V) of the word after `words` (B, K, T), which begin with START."""
+    """The log-probabilities (..., V) of the word after `words` (..., T), which begin with START."""
     logprobs = word_logprobs(logits, first=words.shape[-1] == 1).view(*words.shape[:-1], -1)
     logprobs = bar_repeats(logprobs, words[..., 1:], config.no_repeat_ngram)
     return bar_repeated_words(logprobs, words[..., 1:], config.may_repeat)
