@@ -10,7 +10,6 @@ import json
 import time
 import warnings
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar
 
 import click
@@ -19,51 +18,35 @@ from .options import force_option
 
 # %% ../../nbs/library/cli/data.ipynb #dab9146f
 Command = TypeVar("Command", bound=Callable[..., Any])
+_READING_OPTIONS = [
+    ("--caption-files", "PATTERN", "Which files of a folder to read, as '*2017.json'."),
+    ("--encoding", "NAME", "The text's encoding, such as cp1251 or gbk."),
+    ("--delimiter", "CHAR", "What separates a table's cells, such as ';' or 'tab'."),
+    ("--sheet", "NAME", "Which sheet of a workbook to read."),
+    ("--image-column", "COLUMN", "The column of images: a heading, or 1, 2, ..."),
+    ("--caption-column", "COLUMN", "A column of captions. Repeatable."),
+    ("--split-column", "COLUMN", "The column that says train, val or test."),
+]
+_images = click.option("--images", metavar="DIR", help="The photos' folder, if it is not near the captions.")
+_resplit = click.option("--resplit", is_flag=True, help="Set the dataset's own split aside, and draw one.")
+_without_photos = click.option("--without-photos", is_flag=True, help="Read the captions alone.")
 
 
 def reading_options(command: Command) -> Command:
     """Add the options that settle an ambiguous caption file: the keywords of `load_references`."""
-    options = [
-        click.option(
-            "--caption-files", metavar="PATTERN", help="Which files of a folder to read, as '*2017.json'."
-        ),
-        click.option("--encoding", metavar="NAME", help="The text's encoding, such as cp1251 or gbk."),
-        click.option(
-            "--delimiter", metavar="CHAR", help="What separates a table's cells, such as ';' or 'tab'."
-        ),
-        click.option("--sheet", metavar="NAME", help="Which sheet of a workbook to read."),
-        click.option(
-            "--image-column", metavar="COLUMN", help="The column of images: a heading, or 1, 2, ..."
-        ),
-        click.option(
-            "--caption-column", metavar="COLUMN", multiple=True, help="A column of captions. Repeatable."
-        ),
-        click.option("--split-column", metavar="COLUMN", help="The column that says train, val or test."),
-    ]
-    for option in reversed(options):
-        command = option(command)
+    for flag, metavar, text in reversed(_READING_OPTIONS):
+        command = click.option(flag, metavar=metavar, multiple=flag == "--caption-column", help=text)(command)
     return command
 
 
 def dataset_options(command: Command) -> Command:
     """Add `--images`, `--resplit` and the reading options: the keywords of `load_dataset`."""
-    images = click.option(
-        "--images", metavar="DIR", help="The folder of photos, if they are not near the captions."
-    )
-    resplit = click.option("--resplit", is_flag=True, help="Set the dataset's own split aside, and draw one.")
-    return images(resplit(reading_options(command)))
-
-
-_without_photos = click.option(
-    "--without-photos", is_flag=True, help="Read the captions alone; no photo need exist."
-)
+    return _images(_resplit(reading_options(command)))
 
 # %% ../../nbs/library/cli/data.ipynb #1a372691
 @click.command()
 @click.argument("data")
-@click.option(
-    "--json", "as_json", is_flag=True, help="Print JSON, with every problem and the whole vocabulary."
-)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, with every problem and every word.")
 @_without_photos
 @dataset_options
 def check(data: str, as_json: bool, without_photos: bool, **options: Any) -> None:
@@ -91,9 +74,7 @@ def check(data: str, as_json: bool, without_photos: bool, **options: Any) -> Non
 @click.command()
 @click.argument("data")
 @click.option("--out", required=True, metavar="FILE", help="The JSON file to write.")
-@click.option(
-    "--to", type=click.Choice(["coco", "karpathy"]), default="coco", show_default=True, help="Its format."
-)
+@click.option("--to", type=click.Choice(["coco", "karpathy"]), default="coco", help="By default, coco.")
 @click.option("--split", metavar="NAME", help="Write only this split.")
 @click.option("--seed", default=0, show_default=True, help="The seed of the split, if one has to be drawn.")
 @force_option
@@ -129,15 +110,8 @@ def convert(
 # %% ../../nbs/library/cli/data.ipynb #e357b2c4
 @click.command()
 @click.argument("name", type=click.Choice(["flickr8k", "coco", "glove"], case_sensitive=False))
-@click.option(
-    "--to",
-    type=click.Path(file_okay=False, path_type=Path),
-    default="data",
-    show_default=True,
-    metavar="DIR",
-    help="The files go into a folder of their own inside DIR.",
-)
-def download(name: str, to: Path) -> None:
+@click.option("--to", default="data", show_default=True, metavar="DIR", help="Where to make their folder.")
+def download(name: str, to: str) -> None:
     """Fetch a dataset or word vectors, and print their folder.
 
     \b

@@ -10,19 +10,17 @@ import gzip
 import unicodedata
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from io import BufferedIOBase
-from itertools import chain
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..core.errors import CaptionlibError, progress
-from .download import expansion_error, expansion_limit, files_in, open_zip
+from .download import check_expansion, files_in, open_zip
 from .vocabulary import SPECIAL_WORDS, Vocabulary
 
 # %% ../../nbs/library/data/glove.ipynb #4b3fcb5e
@@ -41,81 +39,54 @@ class WordVectors:
 # %% ../../nbs/library/data/glove.ipynb #5e0bf59a
 MAX_LINE_BYTES = 64_000
 
-_Stream = IO[bytes] | BufferedIOBase
 
-
-def _lines(stream: _Stream, path: Path) -> Iterator[tuple[int, bytes]]:
-    """The lines that hold vectors, stripped and numbered from 1."""
-    room = expansion_limit(path)
-    for number, raw in enumerate(iter(lambda: stream.readline(MAX_LINE_BYTES + 1), b""), start=1):
-        room -= len(raw)
-        if room < 0:
-            raise expansion_error(path)
-        if len(raw) > MAX_LINE_BYTES:
-            raise _line_error(path, number, f"it is longer than the limit of {MAX_LINE_BYTES:,} bytes")
-        line = raw.removeprefix(b"\xef\xbb\xbf").strip()
-        is_header = number == 1 and line.replace(b" ", b"", 1).isdigit()
-        if line and not is_header:
-            yield number, line
-
-
-def _line_error(path: Path, number: int, cause: str) -> CaptionlibError:
-    return CaptionlibError(
-        f"{path}, line {number}: {cause}. Word vectors are text with a word and its numbers on each line, "
-        "separated by single spaces. If the file was cut short, get it again."
-    )
-
-# %% ../../nbs/library/data/glove.ipynb #9dc041d6
-class _Entry(NamedTuple):
-    line: int
-    word: str
-    numbers: bytes  # still as text
+def _line_error(path: Path, line: int, cause: str) -> CaptionlibError:
+    return CaptionlibError(f"{path}, line {line}: {cause}. Each line must hold a word and its numbers.")
 
 
 def _numbers(text: bytes) -> NDArray[np.float32] | None:
     """The finite numbers that `text` spells, or None if it holds anything else."""
     with suppress(ValueError), np.errstate(over="ignore"):
         values = np.array([float(field) for field in text.split(b" ")], dtype=np.float32)
-        if np.isfinite(values).all():
-            return values
+        return values if np.isfinite(values).all() else None
     return None
 
 
-def _entries(stream: _Stream, path: Path) -> Iterator[_Entry]:
-    """The entries of a file, checked to be of one length."""
-    size = 0
-    for number, line in _lines(stream, path):
+def _entries(stream: IO[bytes] | gzip.GzipFile, path: Path) -> Iterator[tuple[int, str, bytes]]:
+    """Each line's number, its word, and its vector as text. All vectors are of one size."""
+    size = read = 0
+    for number, raw in enumerate(iter(lambda: stream.readline(MAX_LINE_BYTES + 1), b""), start=1):
+        check_expansion(path, read := read + len(raw))
+        if len(raw) > MAX_LINE_BYTES:
+            raise _line_error(path, number, f"it is longer than the limit of {MAX_LINE_BYTES:,} bytes")
+        line = raw.removeprefix(b"\xef\xbb\xbf").strip()
+        if not line or (number == 1 and line.replace(b" ", b"", 1).isdigit()):
+            continue
         word, _, rest = line.partition(b" ")
         count = line.count(b" ")
         size = size or count
         if count == size > 0:
-            yield _Entry(number, word.decode(errors="replace"), rest)
+            yield number, unicodedata.normalize("NFC", word.decode(errors="replace")), rest
         elif count <= size or _numbers(rest) is not None:
             raise _line_error(path, number, f"its vector has size {count}, not {size or 'one or more'}")
 
 # %% ../../nbs/library/data/glove.ipynb #14fcefd3
 def _choose_member(archive: zipfile.ZipFile, path: Path, size: int | None) -> zipfile.ZipInfo:
     """The member of a zip file whose vectors have `size` numbers, or its only file of vectors."""
-    members = []
+    sizes = {}
     for member in files_in(archive):
         with archive.open(member) as stream, suppress(CaptionlibError, StopIteration):
-            vector = _numbers(next(_entries(stream, path)).numbers)
-            if vector is not None:
-                members.append((len(vector), member))
-    matches = [member for length, member in members if size in (None, length)]
-    if len(matches) == 1:
-        return matches[0]
-    if not members:
-        raise CaptionlibError(f"{path} holds no file of word vectors. Run `captionlib download glove`.")
-    sizes = ", ".join(map(str, sorted(length for length, _ in members)))
-    raise CaptionlibError(
-        f"{path} holds vectors of sizes {sizes}, and {'no size' if size is None else size} was asked for. "
-        "Choose a size that occurs once, or unpack the file that you want."
-    )
+            if (vector := _numbers(next(_entries(stream, path))[2])) is not None:
+                sizes[member] = len(vector)
+    matches = [member for member in sizes if size in (None, sizes[member])]
+    if len(matches) != 1:
+        held = f"holds vectors of the sizes {sorted(sizes.values())}, and {size or 'no size'} was asked for"
+        raise CaptionlibError(f"{path} {held}. Choose a size that occurs once, or unpack the file you want.")
+    return matches[0]
 
 
 @contextmanager
-def _open_vectors(path: Path, size: int | None) -> Iterator[_Stream]:
+def _open_vectors(path: Path, size: int | None) -> Iterator[IO[bytes] | gzip.GzipFile]:
     """Open the text of a plain, gzipped or zipped file."""
     try:
         with path.open("rb") as file:
@@ -126,48 +97,28 @@ def _open_vectors(path: Path, size: int | None) -> Iterator[_Stream]:
             else:
                 yield gzip.GzipFile(fileobj=file) if start.startswith(b"\x1f\x8b") else file
     except (OSError, EOFError, zlib.error) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise CaptionlibError(
-            f"Cannot read {path}: {cause}. `captionlib download glove` fetches GloVe."
-        ) from error
+        raise CaptionlibError(f"Cannot read {path}: {error}. Run `captionlib download glove`.") from error
 
 # %% ../../nbs/library/data/glove.ipynb #ae4f6bf3
-def _vector(entry: _Entry, path: Path) -> NDArray[np.float32]:
-    vector = _numbers(entry.numbers)
-    if vector is None:
-        raise _line_error(path, entry.line, f"what follows {entry.word!r:.40} is not all numbers")
-    return vector
-
-
-def _best_entries(entries: Iterable[_Entry], vocabulary: Vocabulary) -> dict[int, _Entry]:
-    """For each word id that has one, the first entry in lower case, or else the first in any case."""
-    exact: dict[int, _Entry] = {}
-    others: dict[int, _Entry] = {}
-    for entry in progress(entries, description="Reading word vectors", unit="word"):
-        word = unicodedata.normalize("NFC", entry.word)
-        if word.lower() in vocabulary.ids and word.lower() not in SPECIAL_WORDS:
-            (exact if word == word.lower() else others).setdefault(vocabulary.ids[word.lower()], entry)
-    return others | exact
-
-
 def load_glove(path: str | Path, vocabulary: Vocabulary, size: int | None = None) -> WordVectors:
     """Read a vocabulary's vectors from a .txt, .gz or .zip file, or the folder that `download` gives.
 
     `size` is the length that the vectors must have. It chooses among the files of a zip.
     """
     path = Path(path, "glove.6B.zip") if Path(path).is_dir() else Path(path)
+    exact: dict[str, NDArray[np.float32]] = {}
+    others: dict[str, NDArray[np.float32]] = {}
+    wanted, length = set(vocabulary.words[len(SPECIAL_WORDS) :]), 0
     with _open_vectors(path, size) as stream:
-        entries = _entries(stream, path)
-        first = next(entries, None)
-        if first is None:
-            raise CaptionlibError(f"{path} holds no word vectors. `captionlib download glove` fetches GloVe.")
-        length = len(_vector(first, path))
-        if size not in (None, length):
-            raise CaptionlibError(
-                f"{path} holds vectors of size {length}, not {size}. Change the file or the size."
-            )
-        best = _best_entries(chain([first], entries), vocabulary)
-    vectors, found = np.zeros((len(vocabulary), length), np.float32), np.zeros(len(vocabulary), bool)
-    for index, entry in best.items():
-        vectors[index], found[index] = _vector(entry, path), True
-    return WordVectors(vectors, found)
+        for line, word, text in progress(_entries(stream, path), description="Reading GloVe", unit="word"):
+            if word.lower() in wanted or not length:
+                if (vector := _numbers(text)) is None:
+                    raise _line_error(path, line, f"what follows {word!r:.40} is not all numbers")
+                if size not in (None, length := len(vector)):
+                    raise CaptionlibError(f"{path} holds vectors of size {length}, not {size}.")
+                (exact if word == word.lower() else others).setdefault(word.lower(), vector)
+    if not length:
+        raise CaptionlibError(f"{path} holds no word vectors. Run `captionlib download glove`.")
+    rows = {word: vector for word, vector in (others | exact).items() if word in wanted}
+    vectors = np.array([rows.get(word, np.zeros(length)) for word in vocabulary.words], np.float32)
+    return WordVectors(vectors, np.array([word in rows for word in vocabulary.words]))

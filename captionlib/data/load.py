@@ -19,7 +19,7 @@ from typing import Any
 from ..core.errors import CaptionlibError, suggest, warn
 from .dataset import Dataset, Example, ImageId, Problem, id_key, split_by_image, split_name
 from .images import LITTER, is_image_name
-from .names import WEB_ADDRESS, Photos, absolute, locate, match_images, short_ids, written_path
+from .names import WEB_ADDRESS, Photos, absolute, locate, match_images, short_ids
 from .readers.captions import tidied
 from .readers.folders import join_listings, read_folder, split_by_folders, text_files
 from .readers.formats import read_listing
@@ -47,27 +47,24 @@ def _existing(path: str | os.PathLike[str], what: str) -> Path:
     raise CaptionlibError(f"There is no {what} {quoted(path, 300)}.{near}")
 
 
-def _photos_near(folder: Path) -> Photos:
-    folder = absolute(folder)
-    photos = Photos(folder)
-    return Photos(folder.parent) if _CAPTIONS_ONLY.fullmatch(folder.name) and not photos.paths else photos
-
-
-def _open(source: Any, images: Path | None, options: ReadOptions) -> tuple[Listing, Photos | None]:
+def _open(source: Any, images: str | Path | None, options: ReadOptions) -> tuple[Listing, Photos | None]:
     """All that the source says, and where its photos are. A file read without photos has none."""
     path = _existing(source, "file or folder") if isinstance(source, str | os.PathLike) else None
-    photos = Photos(images, given=True) if images else None
-    if path and path.is_dir():
-        files, photos = list(text_files(path, options.caption_files)), photos or _photos_near(path)
-        listings = read_folder(path, files, photos, replace(options, has_photo=photos.find))
-        return join_listings(listings, files), photos
-    if options.need_photos and not photos:
-        photos = _photos_near(path.parent) if path else Photos(None)
+    photos = None if images is None else Photos(_existing(images, "folder of images"), given=True)
+    if images and Path(images).is_file():
+        raise CaptionlibError(f"--images takes the folder that holds the photos, and {images} is a file.")
+    if path and not photos and (options.need_photos or path.is_dir()):
+        photos = Photos(folder := absolute(path if path.is_dir() else path.parent))
+        if _CAPTIONS_ONLY.fullmatch(folder.name) and not photos.paths:
+            photos = Photos(folder.parent)
     options = replace(options, has_photo=photos.find if photos else None)
-    if path:
-        return join_listings([read_listing(path, options)], text_files(path.parent, depth=0)), photos
-    read_value(source, listing := Listing(), options)
-    return listing, photos
+    if not path:
+        read_value(source, listing := Listing(), options)
+        return listing, photos or (Photos(None) if options.need_photos else None)
+    if photos and path.is_dir():
+        files = list(text_files(path, options.caption_files))
+        return join_listings(read_folder(path, files, photos, options), files), photos
+    return join_listings([read_listing(path, options)], text_files(path.parent, depth=0)), photos
 
 # %% ../../nbs/library/data/load.ipynb #98408aff
 _NOTHING = {"", "nan", "none", "null", "na", "n/a", "<na>", "#n/a", "#value!", "#ref!", "#name?", "-"}
@@ -93,7 +90,7 @@ def _name_by_path(listing: Listing, photos: Photos | None, need_photos: bool) ->
     entries = listing.entries
     paths, problems = locate(entries, photos) if photos else ([None] * len(entries), [])
     for entry, path in zip(entries, paths, strict=True):
-        entry.name = path or unicodedata.normalize("NFC", written_path(entry))
+        entry.name = path or unicodedata.normalize("NFC", entry.path())
     if need_photos:
         listing.problems += problems
         listing.entries = [entry for entry, path in zip(entries, paths, strict=True) if path]
@@ -121,16 +118,14 @@ UNSPLIT = "all"
 
 
 def _split_of(image_id: ImageId, entries: Sequence[Entry]) -> str | Problem:
-    splits = {split_name(entry.split) for entry in entries if entry.split}
-    if None in splits:
-        entry = next(entry for entry in entries if entry.split and not split_name(entry.split))
-        remedy = "Rename it, or pass --resplit."
-        return entry.problem("unknown-split", f"{quoted(entry.split)} is not train, val or test. {remedy}")
+    if entry := next((entry for entry in entries if entry.split and not split_name(entry.split)), None):
+        message = f"{quoted(entry.split)} is not train, val or test. Rename it, or pass --resplit."
+        return entry.problem("unknown-split", message)
+    splits = sorted({split for entry in entries if (split := split_name(entry.split))})
     if len(splits) > 1:
-        both = " and ".join(sorted(map(str, splits)))
-        message = f"{quoted(image_id)} is in {both}. Keep one, or pass --resplit."
+        message = f"{quoted(image_id)} is in {' and '.join(splits)}. Keep one, or pass --resplit."
         return entries[-1].problem("split-conflict", message)
-    return next(iter(splits), None) or entries[0].problem("no-split", f"{quoted(image_id)} is in no split.")
+    return splits[0] if splits else entries[0].problem("no-split", f"{quoted(image_id)} is in no split.")
 
 
 def _examples(groups: dict[ImageId, list[Entry]], listing: Listing, resplit: bool) -> list[Example]:
@@ -157,7 +152,7 @@ def _aliases(groups: dict[ImageId, list[Entry]]) -> dict[str, ImageId]:
 
 def _uncaptioned(empty: Sequence[Entry], examples: Sequence[Example]) -> list[Example]:
     """The images that only entries without captions name."""
-    ids = {entry.name if entry.id is None else entry.id: Path(written_path(entry)) for entry in empty}
+    ids = {entry.name if entry.id is None else entry.id: Path(entry.path()) for entry in empty}
     captioned = match_images(ids, Dataset(examples)) if ids else {}
     return [Example(image, path, (), UNSPLIT) for image, path in ids.items() if image not in captioned]
 
@@ -171,19 +166,14 @@ def _note_uncaptioned(listing: Listing, photos: Photos) -> None:
         listing.notes.append(f"Photos with no caption: {len(unused):,}, such as {quoted(min(unused))}.")
 
 # %% ../../nbs/library/data/load.ipynb #ca9c65c2
-def _no_photos(name: str, photos: Photos, options: ReadOptions, layout: str) -> str:
+def _no_photos(name: str, photos: Photos, can_choose: bool) -> str:
     """Why no photo was found for `name` or the rest, with only the remedies that are left to try."""
-    if not photos.paths:
-        download = "It gives web addresses: download the photos first. " * bool(WEB_ADDRESS.match(name))
-        where = (
-            f"{photos.folder} has no photos." if photos.given else "Say where the photos are with --images."
-        )
-        return f"{download}{where}"
-    elsewhere = " If they are elsewhere, pass --images." * (not photos.given)
-    has_choice = layout != "mapping" and not options.image_column
-    column = " If another column names them, pass --image-column." * has_choice
-    example = quoted(Path(photos.paths[0]).name)
-    return f"No name fits the photos in {photos.folder}, such as {example}.{column}{elsewhere}"
+    where = "" if photos.given else " Say where the photos are with --images."
+    if photos.paths:
+        column = " If another column names them, pass --image-column." * can_choose
+        return f" No name fits a photo that is there, such as {photos.paths[0]}.{column}{where}"
+    download = " It gives web addresses: download the photos first." * bool(WEB_ADDRESS.match(name))
+    return download + (where or f" {photos.folder} has no photos.")
 
 
 def announce_problems(name: str, problems: Sequence[Problem]) -> None:
@@ -193,25 +183,20 @@ def announce_problems(name: str, problems: Sequence[Problem]) -> None:
         warn(f"{name or 'The data'}: left out or repaired {counts}. For details, run `captionlib check`.")
 
 
-def _assemble(
-    source: Any, images: str | Path | None, options: ReadOptions, *, need_photos: bool, resplit: bool
-) -> Dataset:
-    folder = _existing(images, "folder of images") if images is not None else None
-    if folder and not folder.is_dir():
-        raise CaptionlibError(f"--images takes the folder that holds the photos, and {folder} is a file.")
+def _assemble(source: Any, images: str | Path | None, options: ReadOptions, resplit: bool) -> Dataset:
     name = str(source) if isinstance(source, str | os.PathLike) else ""
-    listing, photos = _open(source, folder, replace(options, need_photos=need_photos))
+    listing, photos = _open(source, images, options)
     empty = _clean_captions(listing)
     first_name = next((entry.name for entry in listing.entries), "")
-    short_names = _name_by_path(listing, photos, need_photos)
+    short_names = _name_by_path(listing, photos, options.need_photos)
     if photos and name:
         _note_uncaptioned(listing, photos)
     groups = _group_by_image(listing, short_names)
     examples = _examples(groups, listing, resplit)
     if not examples:
-        lacks_photos = first_name and not listing.entries
-        remedy = _no_photos(first_name, photos, options, listing.format) if photos and lacks_photos else ""
-        cause = f"{name or listing.source} has no usable image with a caption. {remedy}".strip()
+        cause = f"{name or listing.source} has no usable image with a caption."
+        if photos and first_name and not listing.entries:
+            cause += _no_photos(first_name, photos, listing.format != "mapping" and not options.image_column)
         raise CaptionlibError(f"{cause}\n{describe_problems(listing.problems)}".strip())
     guesses = list(dict.fromkeys(listing.guesses))
     for guess in guesses[:3]:
@@ -240,10 +225,8 @@ def load_dataset(
     `options` settle what is ambiguous: `encoding`, `delimiter`, `sheet`, `image_column`, `caption_column`,
     `split_column` and `caption_files`.
     """
-    if isinstance(source, Dataset):
-        dataset = source
-    else:
-        dataset = _assemble(source, images, read_options(**options), need_photos=need_photos, resplit=resplit)
+    reading = replace(read_options(**options), need_photos=need_photos)
+    dataset = source if isinstance(source, Dataset) else _assemble(source, images, reading, resplit)
     if not resplit and UNSPLIT not in dataset.splits:
         return dataset
     reason = "The dataset's own split was set aside" if resplit else "The dataset has no split"
@@ -257,6 +240,4 @@ def load_references(source: Any, **options: Any) -> Dataset:
     No photo need exist: `path` is then where the file says that it is. If the source has no splits, none is
     invented, and every example's is `UNSPLIT`.
     """
-    if isinstance(source, Dataset):
-        return source
-    return _assemble(source, None, read_options(**options), need_photos=False, resplit=False)
+    return source if isinstance(source, Dataset) else _assemble(source, None, read_options(**options), False)

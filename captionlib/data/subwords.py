@@ -16,16 +16,7 @@ from tokenizers import Tokenizer
 
 from ..core.config import require
 from ..core.errors import CaptionlibError
-from captionlib.data.vocabulary import (
-    END,
-    SPECIAL_WORDS,
-    START,
-    UNKNOWN,
-    Vocabulary,
-    Word,
-    join_words,
-    split_words,
-)
+from .vocabulary import END, SPECIAL_WORDS, START, Vocabulary, Word, join_words, split_words
 
 # %% ../../nbs/library/data/subwords.ipynb #f1d0262d
 FIRST_TOKEN = len(SPECIAL_WORDS)
@@ -63,9 +54,9 @@ class SubwordVocabulary(Vocabulary):
     def words_of(self, ids: Iterable[int]) -> list[Word]:
         """The words that ids spell, each with the positions of the tokens that hold a part of it."""
         written = enumerate(takewhile(lambda index: index != END, ids))
-        tokens = {place: index - FIRST_TOKEN for place, index in written if index > UNKNOWN}
-        pieces = list(tokens.values())
-        prefixes = [self._tokenizer.decode(pieces[:count]).lower() for count in range(len(pieces) + 1)]
+        tokens = {place: index - FIRST_TOKEN for place, index in written if index >= FIRST_TOKEN}
+        spelt = list(tokens.values())
+        prefixes = [self._tokenizer.decode(spelt[:count]).lower() for count in range(len(spelt) + 1)]
         starts = [len(prefix.rstrip("\ufffd")) for prefix in prefixes]  # a token may end inside a character
         spans = list(zip(tokens, starts, map(len, prefixes[1:]), strict=False))
         words, end = [], 0
@@ -94,7 +85,5 @@ def read_vocabulary(data: object) -> Vocabulary:
     if not isinstance(data, dict) or "tokenizer" not in data:
         return plain
     vocabulary = SubwordVocabulary(plain.words, plain.config, plain.cased, str(data["tokenizer"]))
-    require(
-        _entries(vocabulary._tokenizer) == plain.words, "The tokenizer has other tokens than the vocabulary."
-    )
+    require(_entries(vocabulary._tokenizer) == plain.words, "The tokenizer does not fit the vocabulary.")
     return vocabulary

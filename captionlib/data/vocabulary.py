@@ -80,9 +80,7 @@ class VocabularyConfig:
 
     def __post_init__(self) -> None:
         require(self.min_count >= 1, f"min_count must be at least 1, not {self.min_count}.")
-        require(
-            0 <= self.min_coverage <= 1, f"min_coverage must lie between 0 and 1, not {self.min_coverage}."
-        )
+        require(0 <= self.min_coverage <= 1, f"min_coverage must be from 0 to 1, not {self.min_coverage}.")
         require(self.max_words >= 1, f"max_words must be at least 1, not {self.max_words}.")
 
     def split(self, text: str) -> list[str]:
@@ -123,22 +121,10 @@ def _usual_case(captions: Iterable[str], words: Iterable[str]) -> tuple[str, ...
     usual = {form.lower(): form for form in sorted(forms, key=lambda form: (forms[form], form))}
     return tuple(usual[word] for word in words if usual.get(word, word) != word)
 
-
-def _check_words(words: tuple[object, ...], special: tuple[str, ...]) -> None:
-    """Refuse a list of words that cannot be a vocabulary, as when its file was edited or damaged."""
-    require(words[: len(special)] == special, f"A vocabulary must begin with {', '.join(special)}.")
-    require(len(words) > len(special), "The vocabulary has no words. Check that the captions hold text.")
-    seen = set()
-    for index, word in enumerate(words):
-        if not (isinstance(word, str) and regex.fullmatch(r"[^\s\p{Cc}\p{Cs}]+", word)):
-            raise CaptionlibError(f"Entry {index} of the vocabulary is not a word: {word!r:.40}.")
-        if word in seen:
-            raise CaptionlibError(f"The vocabulary holds {word!r:.40} twice.")
-        seen.add(word)
-
-# %% ../../nbs/library/data/vocabulary.ipynb #711cc14d
+# %% ../../nbs/library/data/vocabulary.ipynb #52e31a13
 PAD, START, END, UNKNOWN = 0, 1, 2, 3
 SPECIAL_WORDS = ("<pad>", "<start>", "<end>", "<unk>")
+_PLAIN_WORD = regex.compile(r"[^\s\p{Cc}\p{Cs}]+")
 
 
 class Word(NamedTuple):
@@ -157,7 +143,14 @@ class Vocabulary:
     cased: tuple[str, ...] = field(default=(), compare=False)  # such as "London" and "Hund"
 
     def __post_init__(self) -> None:
-        _check_words(tuple(self.words), SPECIAL_WORDS)
+        special = tuple(self.words[: len(SPECIAL_WORDS)])
+        require(special == SPECIAL_WORDS, f"A vocabulary must begin with {', '.join(SPECIAL_WORDS)}.")
+        require(len(self) > len(special), "The vocabulary has no words. Check that the captions hold text.")
+        for index, word in enumerate(self.words):
+            if not (isinstance(word, str) and _PLAIN_WORD.fullmatch(word)):
+                raise CaptionlibError(f"Entry {index} of the vocabulary is not a word: {word!r:.40}.")
+        [(word, count)] = Counter(self.words).most_common(1)
+        require(count == 1, f"The vocabulary holds {word!r:.40} twice.")
 
     @classmethod
     def build(cls, captions: Iterable[str], config: VocabularyConfig | None = None) -> "Vocabulary":
@@ -216,11 +209,7 @@ class Vocabulary:
     @classmethod
     def from_dict(cls, data: object) -> "Vocabulary":
         """Rebuild what `to_dict` gave, and refuse anything else."""
-        match data:
-            case {"words": list(words), "config": dict(config), **rest} if isinstance(
-                cased := rest.get("cased", []), list
-            ):
+        match {"cased": [], **data} if isinstance(data, dict) else None:
+            case {"words": list(words), "config": dict(config), "cased": list(cased)}:
                 return cls(tuple(words), from_dict(VocabularyConfig, config), tuple(map(str, cased)))
-        raise CaptionlibError(
-            'A saved vocabulary must hold a list under "words" and settings under "config".'
-        )
+        raise CaptionlibError('A vocabulary must hold a list under "words" and settings under "config".')

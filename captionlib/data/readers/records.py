@@ -9,8 +9,9 @@ __all__ = ['read_records', 'read_value', 'parse_captions', 'read_parquet']
 import hashlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
@@ -18,25 +19,9 @@ from ...core.errors import CaptionlibError
 from ...core.files import cache_folder, parse_json, write_bytes
 from ..dataset import ImageId, id_key, split_name
 from ..names import bare_name, is_id, names_image, path_parts
-from captionlib.data.readers.columns import (
-    MAX_COLUMNS,
-    are_sentences,
-    cell_captions,
-    cell_names,
-    cell_text,
-    chosen_key,
-    find_columns,
-    is_header,
-)
-from captionlib.data.readers.listing import (
-    Entry,
-    Listing,
-    NotCaptionsError,
-    ReadOptions,
-    Row,
-    UnclearCaptionsError,
-    quoted,
-)
+from .captions import cell_captions, cell_names, cell_text
+from .columns import MAX_COLUMNS, are_sentences, chosen_key, find_columns, is_header
+from .listing import Entry, Listing, NotCaptionsError, ReadOptions, Row, quoted
 from .tables import add_rows
 
 # %% ../../../nbs/library/data/readers/records.ipynb #c8636636
@@ -133,17 +118,16 @@ def read_records(
 
 
 def _read_mapping(value: Mapping[Any, Any], listing: Listing, options: ReadOptions) -> None:
+    texts = [text for item in islice(value.values(), 200) for text in cell_captions(item)]
+    if options.names_a_column or (listing.file and options.need_photos and not are_sentences(texts)):
+        read_records(value.items(), listing, replace(options, image_column=options.image_column or 1))
+        return
     listing.format = "mapping"
     for key, item in value.items():
-        name = bare_name(cell_text(key))
-        if name and not isinstance(item, int):
+        if (name := bare_name(cell_text(key))) and not isinstance(item, int):
             listing.add(Entry(name, cell_captions(item), id=key if type(key) is int else None))
         else:
             listing.report("broken-row", f"{quoted(key)}: {quoted(item)} is not an image with its captions.")
-    texts = [text for entry in listing.entries for text in entry.captions[:1]]
-    if listing.file and options.need_photos and texts and not are_sentences(texts):
-        remedy = "To read them as captions, pass --caption-column 2."
-        raise UnclearCaptionsError(f"{listing.file} has values such as {quoted(texts[0])}. {remedy}")
 
 # %% ../../../nbs/library/data/readers/records.ipynb #dd381a25
 def _are_records(value: object) -> bool:
@@ -200,14 +184,10 @@ def read_value(value: Any, listing: Listing, options: ReadOptions) -> None:
         _read_coco(value, listing, options)
     elif _are_records(value.get("images")) and any("sentences" in image for image in value["images"]):
         _read_karpathy(value["images"], listing, options)
-    elif "data" in value and "annotations" in value:  # one task of Label Studio's
-        read_records([value], listing, options)
     elif (records := _unwrap(value, listing.source)) is not None:
         read_records(records, listing, options)
     elif "images" in value or "annotations" in value:
         raise NotCaptionsError(f"{listing.source}: 'images' and 'annotations' must be lists of records.")
-    elif options.names_a_column:
-        read_records(value.items(), listing, options)
     else:
         _read_mapping(value, listing, options)
 
