@@ -158,7 +158,7 @@ class Registry:
 _DECODERS = ("recurrent", "attention", "transformer", "adaptive", "stacked", "gpt2", "ensemble")
 DECODERS = Registry("decoder", (f"decoders.{module}" for module in _DECODERS), replaceable=True)
 ENCODERS = Registry("encoder", ["features.loading"])
-METRICS = Registry("metric", ["metrics.catalogue"])
+METRICS = Registry("metric", ["metrics.catalogue", "metrics.chair", "evaluation.photo_metrics"])
 REWARDS = Registry("reward", ["training.objectives"], replaceable=True)
 REGISTRIES = {registry.kind: registry for registry in (DECODERS, ENCODERS, METRICS, REWARDS)}
 

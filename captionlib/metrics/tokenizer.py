@@ -254,18 +254,18 @@ _DEPENDS_ON_NEXT = regex.compile(
 
 
 @lru_cache(maxsize=1 << 16)
-def _tokenize_piece(piece: str) -> tuple[str, ...] | None:
+def _tokenize_part(part: str) -> tuple[str, ...] | None:
     """The tokens of some text without spaces, or None if they depend on what comes next."""
-    word = piece.removesuffix(".").lower()
-    if piece.isascii() and word.isalpha() and len(word) > 1 and word not in _LISTED:
+    word = part.removesuffix(".").lower()
+    if part.isascii() and word.isalpha() and len(word) > 1 and word not in _LISTED:
         return (sys.intern(word),)  # One shared string for each word makes counting faster.
-    return None if _DEPENDS_ON_NEXT.search(piece) else tuple(_scan(piece))
+    return None if _DEPENDS_ON_NEXT.search(part) else tuple(_scan(part))
 
 
 def tokenize(text: str) -> list[str]:
     """The words of a caption as COCO's scorer sees them: PTB tokens, in lower case, without punctuation."""
     tokens: list[str] = []
-    for known in map(_tokenize_piece, text.split()):
+    for known in map(_tokenize_part, text.split()):
         if known is None:
             return _scan(text)
         tokens += known
