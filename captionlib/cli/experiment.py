@@ -65,7 +65,7 @@ _SETUP_OPTIONS = ("scale", "seeds", "settings", "glove", "out", "results")
 @click.option(
     "--results",
     metavar="DIR",
-    help="Results go to DIR/DATASET/RUN.  [default: data/results; at the smoke scale, OUT/smoke-results]",
+    help="Copy all but the weights to DIR/DATASET/RUN, and build the tables from what is there.",
 )
 @click.option("--metrics", metavar="A,B", help="The tables' columns.  [default: bleu4,meteor,rouge_l,cider]")
 @click.option(
@@ -96,15 +96,16 @@ def experiment(
     """Run an experiment of the two studies, and print its tables.
 
     Finished runs are skipped and broken ones resume, so the same command always does what is left. To share a
-    grid out, start it once for each GPU or machine with --shard, bring the --out and --results folders
-    together, and run it once more without.
+    grid out, start it once for each GPU or machine with --shard, bring the --out folders together, and run it
+    once more without. The tables show your own runs. In a clone, --tables --results data/results shows the
+    project's.
 
     \b
     Examples:
       captionlib experiment --list
       captionlib experiment essentials data/flickr8k --list
       captionlib experiment essentials data/flickr8k --no-test
-      captionlib experiment flickr8k-study flickr8k --tables --format latex
+      captionlib experiment flickr8k-study flickr8k --tables --results data/results --format latex
       CUDA_VISIBLE_DEVICES=0 captionlib experiment coco-search data/coco --scale paper --shard 1/2
       captionlib experiment coco-study --scale smoke
     """
@@ -114,8 +115,8 @@ def experiment(
     from captionlib.data.load import load_dataset
     from captionlib.experiments.catalogue import find_experiment, list_experiments
     from captionlib.experiments.report import check_saving, list_runs, report, reproduce
-    from captionlib.experiments.scores import USUAL_METRICS
     from captionlib.experiments.trials import Setup
+    from captionlib.experiments.views import USUAL_METRICS
     from captionlib.metrics.catalogue import choose_metrics
 
     if name is None:
@@ -134,7 +135,7 @@ def experiment(
         found = report(study, setup, test=not no_test, metrics=columns)
     else:
         found = reproduce(study, setup, only=only, shard=shard, test=not no_test, metrics=columns)
-        say(f"The results are in {setup.results_folder}, and the models in {setup.runs_folder}.")
+        say(f"The results are in {setup.results_folder}.")
     _print_tables(*found.tables.values(), style=style)
     if save:
         found.save(Path(save).expanduser(), force=force)

@@ -32,12 +32,6 @@ _CPU_SETTINGS = {
     "train.clip_norm": 1.0,
     "precision": "auto",
 }
-_FORMER_CPU_SETTINGS = _CPU_SETTINGS | {
-    "encoder.name": "timm/resnet18.a1_in1k",
-    "encoder.size": 224,
-    "train.epochs": 8,
-    "train.weight_decay": 0.0,
-}
 
 
 def _recipe(name: str, decoder: RecurrentConfig, parents: tuple[Recipe, ...] = ()) -> Recipe:
@@ -52,7 +46,7 @@ def _recipe(name: str, decoder: RecurrentConfig, parents: tuple[Recipe, ...] = (
         glove=GLOVE,
         precision="float32",
     )
-    return Recipe(name, paper, override(paper, _CPU_SETTINGS), parents, override(paper, _FORMER_CPU_SETTINGS))
+    return Recipe(name, paper, override(paper, _CPU_SETTINGS), parents)
 
 # %% ../../nbs/library/experiments/coco_study.ipynb #019a514b
 def plain(cell: str, layers: int = 1, hidden: int = 400, dropout: float = 0.25) -> Recipe:
@@ -181,17 +175,20 @@ PUBLISHED = Experiment(
 
 # %% ../../nbs/library/experiments/coco_study.ipynb #11e60400
 PHOTO = Experiment("coco-photo", "Table 5: four models on one photo", _AS_PUBLISHED, view="captions")
-
-# %% ../../nbs/library/experiments/coco_study.ipynb #20e0daab
 MAPS = Experiment("coco-attention", "Figures 7 and 8: attention maps", _AS_PUBLISHED[2:], view="attention")
 
 # %% ../../nbs/library/experiments/coco_study.ipynb #824d790f
+_ATTENTION = ((attending("lstm"), LSTM), (attending("gru"), GRU))
+_CELLS = ((GRU, LSTM), (attending("gru"), attending("lstm")))
+
 COCO_STUDY = Study(
     "coco-study",
     "The COCO study: LSTM and GRU, with and without attention",
     (MODELS, TRAINING, DROPOUT, SEARCH, BEST, PUBLISHED, TEST, PHOTO, MAPS),
     (
-        Claim("Attention helps", ((attending("lstm"), LSTM), (attending("gru"), GRU))),
-        Claim("The GRU converges sooner", ((GRU, LSTM), (attending("gru"), attending("lstm"))), early=True),
+        Claim("Attention helps", _ATTENTION, published=(1.4, 1.7)),
+        Claim("Attention converges sooner", _ATTENTION, early=True),
+        Claim("The GRU converges sooner", _CELLS, early=True),
+        Claim("The two cells end level", _CELLS, margin=2.5, published=(-2.5, -2.2)),
     ),
 )

@@ -7,7 +7,7 @@ __all__ = ['DEPTHS', 'BASELINES', 'TABLE_1', 'TABLE_2', 'TABLE_3', 'TABLE_4', 'T
            'WORD_VECTORS', 'FLICKR8K_STUDY', 'BASICS', 'lstm', 'transformer']
 
 # %% ../../nbs/library/experiments/flickr8k_study.ipynb #8d133eb6
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from ..core.config import override
@@ -15,24 +15,23 @@ from ..data.vocabulary import VocabularyConfig
 from ..decoders.attention import SoftAttentionConfig
 from ..decoders.contract import DecoderConfig
 from ..decoders.transformer import TransformerConfig
-from .design import GLOVE, Claim, Experiment, Recipe, Row, Study
+from .design import GLOVE, Benchmark, Claim, Experiment, Recipe, Row, Study
 from ..features.batches import BatchConfig
 from ..features.encoders import EncoderConfig
-from ..metrics.catalogue import METRICS
 from ..search.config import SearchConfig
 from ..training.config import RunConfig, StageConfig
 
 # %% ../../nbs/library/experiments/flickr8k_study.ipynb #3f5afdfe
 def _paper_config(depth: int, decoder: DecoderConfig, rate: float, finetuned: bool) -> RunConfig:
     stage = StageConfig(epochs=100, rate=rate, schedule="constant", clip_norm=None, clamp=5.0, patience=10)
-    heavy = depth > 18 and (finetuned or isinstance(decoder, TransformerConfig))
+    small_lstm = isinstance(decoder, SoftAttentionConfig) and decoder.hidden < 1024
     return RunConfig(
         encoder=EncoderConfig(f"timm/resnet{depth}.tv_in1k", size=224),
         decoder=decoder,
         vocabulary=VocabularyConfig(
             min_count=1, keep_digits=False, split_hyphens=True, keep_punctuation=False
         ),
-        batch=BatchConfig("caption", 32 if heavy else 64),
+        batch=BatchConfig("caption", 64 if depth == 18 or (small_lstm and not finetuned) else 32),
         search=SearchConfig(beam=4, length_penalty=1.0),
         train=StageConfig() if finetuned else stage,
         finetune=stage if finetuned else StageConfig(),
@@ -86,6 +85,7 @@ def transformer(depth: int = 18, layers: int = 3, heads: int = 1, *, finetuned: 
     return _recipe(f"transformer-{layers}x{heads}", depth, paper, cpu_rate)
 
 # %% ../../nbs/library/experiments/flickr8k_study.ipynb #99eb6188
+_COLUMNS = ("bleu1", "bleu2", "bleu3", "bleu4", "meteor", "rouge_l", "cider")
 _PUBLISHED = {
     "resnet18-lstm256": (58.90, 41.04, 28.07, 19.04, 19.93, 44.84, 48.31),
     "resnet18-lstm512": (58.57, 40.37, 27.39, 18.32, 19.99, 44.94, 47.71),
@@ -121,17 +121,20 @@ _GAINS = {
 DEPTHS = (18, 50, 101)
 
 
-def _row(recipe: Recipe, *levels: object) -> Row:
-    """A row of scores. The paper's for a fine-tuned model are the frozen model's plus the gain."""
+def _published(recipe: Recipe) -> dict[str, float]:
+    """The paper's scores, if any. A fine-tuned model's are the frozen model's plus the gain."""
     frozen, gain = _PUBLISHED.get(recipe.name.removesuffix("-finetuned")), _GAINS.get(recipe.name)
     scores = [round(sum(pair), 2) for pair in zip(frozen, gain, strict=True)] if frozen and gain else frozen
-    published = dict(zip(METRICS, scores, strict=True)) if scores else {}
-    return Row(recipe.name, (recipe,), published, levels=tuple(map(str, levels)))
+    return dict(zip(_COLUMNS, scores, strict=True)) if scores else {}
+
+
+def _row(recipe: Recipe, *levels: object) -> Row:
+    return Row(recipe.name, (recipe,), _published(recipe), levels=tuple(map(str, levels)))
 
 
 def _gain_rows(pairs: Iterable[tuple[Recipe, Recipe]]) -> Iterator[Row]:
     for depth, (finetuned, frozen) in zip(DEPTHS, pairs, strict=True):
-        published = dict(zip(METRICS, _GAINS[finetuned.name], strict=True))
+        published = dict(zip(_COLUMNS, _GAINS[finetuned.name], strict=True))
         yield Row(frozen.name, (finetuned,), published, minus=frozen, levels=(str(depth),))
 
 
@@ -146,8 +149,6 @@ TABLE_1 = _experiment(
     (_row(lstm(depth), depth) for depth in DEPTHS),
     "ResNet",
 )
-
-# %% ../../nbs/library/experiments/flickr8k_study.ipynb #ba8867e1
 _TUNED_LSTMS = tuple((lstm(depth, finetuned=True), lstm(depth)) for depth in DEPTHS)
 TABLE_2 = _experiment(
     "table2",
@@ -155,8 +156,6 @@ TABLE_2 = _experiment(
     _gain_rows(_TUNED_LSTMS),
     "ResNet",
 )
-
-# %% ../../nbs/library/experiments/flickr8k_study.ipynb #969a8933
 _UNITS = (256, 512, 1024)
 TABLE_3 = _experiment(
     "table3",
@@ -165,16 +164,12 @@ TABLE_3 = _experiment(
     "ResNet",
     "units",
 )
-
-# %% ../../nbs/library/experiments/flickr8k_study.ipynb #b34a6939
 TABLE_4 = _experiment(
     "table4",
     "Table 4 and Figure 6: the Transformer's encoder",
     (_row(transformer(depth), depth) for depth in DEPTHS),
     "ResNet",
 )
-
-# %% ../../nbs/library/experiments/flickr8k_study.ipynb #9866cc5f
 _LAYERS, _HEADS = (3, 5, 7), (1, 2, 3)
 TABLE_5 = _experiment(
     "table5",
@@ -183,8 +178,6 @@ TABLE_5 = _experiment(
     "layers",
     "heads",
 )
-
-# %% ../../nbs/library/experiments/flickr8k_study.ipynb #d2849dfc
 TABLE_6 = _experiment(
     "table6",
     "Table 6 and Figure 8: the Transformer's layers",
@@ -192,8 +185,6 @@ TABLE_6 = _experiment(
     "heads",
     "layers",
 )
-
-# %% ../../nbs/library/experiments/flickr8k_study.ipynb #17443af0
 _TUNED_TRANSFORMERS = tuple((transformer(depth, finetuned=True), transformer(depth)) for depth in DEPTHS)
 TABLE_7 = _experiment(
     "table7",
@@ -209,8 +200,6 @@ EMBEDDING = _experiment(
     (_row(lstm(embedding=size), size) for size in (128, 300, 512, 1024)),
     "embedding size",
 )
-
-# %% ../../nbs/library/experiments/flickr8k_study.ipynb #ca4bb2ab
 WORD_VECTORS = _experiment(
     "glove",
     "Embeddings that start from GloVe",
@@ -219,32 +208,52 @@ WORD_VECTORS = _experiment(
 )
 
 # %% ../../nbs/library/experiments/flickr8k_study.ipynb #9f8236b0
+_XU = Benchmark("Xu et al.", 19.5, "flickr8k")
+_LEVEL = 2.5
+
+
+def _claim(
+    text: str,
+    pairs: Sequence[tuple[Recipe, Recipe | Benchmark]],
+    metric: str = "cider",
+    margin: float | None = None,
+) -> Claim:
+    def paper(side: Recipe | Benchmark) -> float:
+        return side.score if isinstance(side, Benchmark) else _published(side)[metric]
+
+    gaps = tuple(round(paper(first) - paper(second), 2) for first, second in pairs)
+    return Claim(text, tuple(pairs), margin=margin, metric=metric, published=gaps)
+
+
+_DEEPER = [(lstm(depth, units), lstm(18, units)) for depth in DEPTHS[1:] for units in _UNITS]
+_WIDER = [(lstm(depth, units), lstm(depth, 256)) for depth in DEPTHS for units in _UNITS[1:]]
+_FEWER_HEADS = [(transformer(18, n), transformer(18, n, heads)) for n in _LAYERS for heads in _HEADS[1:]]
+_MORE_LAYERS = [
+    (transformer(18, n, heads), transformer(18, 3, heads)) for n in _LAYERS[1:] for heads in _HEADS
+]
+_KINDS = [(lstm(n, finetuned=on), transformer(n, finetuned=on)) for n in DEPTHS for on in (False, True)]
+_OTHER_CHANGES = [
+    *((lstm(finetuned=True), lstm(*sizes)) for sizes in ((50,), (101,), (18, 256), (18, 1024))),
+    *(
+        (transformer(finetuned=True), transformer(*sizes))
+        for sizes in ((50,), (101,), (18, 5), (18, 7), (18, 3, 2), (18, 3, 3))
+    ),
+]
+_STRONG_LSTMS = (lstm(50), lstm(101), *(tuned for tuned, _ in _TUNED_LSTMS))
+
 FLICKR8K_STUDY = Study(
     "flickr8k-study",
     "The Flickr8k study: encoders, fine-tuning, and the sizes of an LSTM and a Transformer",
     (BASELINES, TABLE_1, TABLE_2, TABLE_3, TABLE_4, TABLE_5, TABLE_6, TABLE_7, EMBEDDING, WORD_VECTORS),
     (
-        Claim(
-            "Deeper encoders help",
-            tuple((lstm(depth, units), lstm(18, units)) for depth in DEPTHS[1:] for units in _UNITS),
-        ),
-        Claim("Fine-tuning helps", _TUNED_LSTMS + _TUNED_TRANSFORMERS),
-        Claim(
-            "More heads do not help",
-            tuple(
-                (transformer(18, layers), transformer(18, layers, heads))
-                for layers in _LAYERS
-                for heads in _HEADS[1:]
-            ),
-        ),
-        Claim(
-            "The LSTM beats the Transformer",
-            tuple(
-                (lstm(depth, finetuned=tuned), transformer(depth, finetuned=tuned))
-                for depth in DEPTHS
-                for tuned in (False, True)
-            ),
-        ),
+        _claim("Deeper encoders help", _DEEPER),
+        _claim("Fine-tuning helps", _TUNED_LSTMS + _TUNED_TRANSFORMERS),
+        _claim("Fine-tuning beats every other change", _OTHER_CHANGES),
+        _claim("More units change little", _WIDER, margin=_LEVEL),
+        _claim("More heads do not help", _FEWER_HEADS),
+        _claim("More layers change little", _MORE_LAYERS, margin=_LEVEL),
+        _claim("The LSTM beats the Transformer", _KINDS),
+        _claim("The LSTM beats Xu et al.", [(recipe, _XU) for recipe in _STRONG_LSTMS], "bleu4"),
     ),
 )
 

@@ -14,17 +14,18 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal, cast, get_args
 
 from ..core.config import differences, flatten, override, require
 from ..core.errors import suggest
-from ..core.files import read_json
-from ..data.dataset import SPLITS, Dataset
+from ..core.migrate import study_folder
+from ..data.dataset import Dataset
 from ..data.scenes import make_scenes
+from ..evaluation.evaluate import usable, with_validation
 from .design import GLOVE, Recipe, Split, with_parents
+from ..metrics.results import Scores
 from ..training.config import FREE_ON_RESUME, RunConfig
-from ..training.run import CONFIG_FILE, Run, split_file
-from ..training.start import usable, with_validation
+from ..training.run import Run
 
 Scale = Literal["paper", "cpu", "smoke"]
 
@@ -78,29 +79,25 @@ class Trial:
     result: Run = field(compare=False)
     any_precision: bool = True
 
-    def require_own(self, found: Run) -> None:
-        """Refuse a folder that was filled with other settings."""
-        changes = [
-            f"{key} was {recorded}, and is now {wanted}"
+    @property
+    def changes(self) -> dict[str, Any]:
+        """The settings that its stored result, or else its begun run, has in place of the trial's."""
+        found = self.result if self.result.finished else self.run
+        if not (found.finished or found.begun):
+            return {}
+        return {
+            key: recorded
             for key, (recorded, wanted) in differences(found.config, self.config).items()
             if not (self.any_precision if key == "precision" else _is_harmless(key, recorded, wanted))
-        ]
-        require(
-            not changes,
-            f"{found.folder} was made with other settings: {'; '.join(changes)}. Move it away, or choose "
-            "other folders with --out and --results.",
-        )
-
-    def counts_file(self, split: Split) -> Path:
-        """The file of per-image counts among its results."""
-        return self.result.folder / split_file("counts", split)
+        }
 
     def has(self, split: Split) -> bool:
         """Whether its results hold scores on `split`."""
-        if not self.counts_file(split).exists():
-            return False
-        self.require_own(self.result)
-        return True
+        return self.result.has_counts(split) and self.result.finished
+
+    def scores(self, split: Split) -> Scores:
+        """Its saved scores on a split that it `has`."""
+        return cast(Scores, self.result.counts(split))
 
 
 def best(trials: Sequence[Trial]) -> Trial | None:
@@ -115,22 +112,17 @@ def require_same_data(runs: Iterable[Run], digests: Mapping[str, str] | None = N
     """Refuse runs whose splits are not those of `digests`, which are by default the first run's."""
     source = "the data given"
     for run in runs:
-        if (run.folder / CONFIG_FILE).exists():
-            own = {split: digest for split, digest in run.record["data"].items() if split in SPLITS}
+        if run.exists:
             if digests is None:
-                digests, source = own, str(run.folder)
+                digests, source = run.digests, str(run.folder)
             require(
-                own == digests,
+                run.digests == digests,
                 f"{run.folder} was made from other photos or captions than {source}. Keep the two apart: "
                 "choose other folders with --out and --results.",
             )
 
 # %% ../../nbs/library/experiments/trials.ipynb #9071256e
-_SCALE_SUFFIXES = {"paper": ("-paper", ".paper"), "cpu": ("", ""), "smoke": (".smoke", ".smoke")}  # and 0.1's
-
-
-def _locate(parent: Path, name: str, former: str) -> Run:
-    return Run(parent / (former if (parent / former).exists() and not (parent / name).exists() else name))
+_SCALE_SUFFIXES = {"paper": "-paper", "cpu": "", "smoke": ".smoke"}
 
 
 def _digest(value: object) -> str:
@@ -147,17 +139,14 @@ class Setup:
     settings: Mapping[str, Any] = field(default_factory=dict)  # each changes every run that has that key
     glove: str | Path = GLOVE
     out: str | Path = "runs"
-    results: str | Path | None = None  # by default data/results; at the smoke scale, a folder in `out`
+    results: str | Path | None = None  # a second place for all but the weights, where tables then look
 
     def __post_init__(self) -> None:
         require(self.scale in get_args(Scale), f"The scale must be paper, cpu or smoke, not {self.scale!r}.")
         require(self.seeds >= 1, f"The number of seeds must be at least 1, not {self.seeds}.")
         require(self.data is not None or self.scale == "smoke", "Give a dataset, or choose the smoke scale.")
-        for key, remedy in {
-            "seed": "--seeds",
-            "glove": "--glove",
-            "start_from": "a recipe's parents",
-        }.items():
+        remedies = {"seed": "--seeds", "glove": "--glove", "start_from": "a recipe's parents"}
+        for key, remedy in remedies.items():
             require(key not in self.settings, f"An experiment sets {key} for each run. Use {remedy} instead.")
 
     @property
@@ -175,8 +164,7 @@ class Setup:
     @property
     def results_folder(self) -> Path:
         """Where this dataset's results are kept."""
-        usual = Path(self.out, "smoke-results") if self.scale == "smoke" else "data/results"
-        return Path(self.results or usual, self.name).expanduser()
+        return Path(self.results or self.out, self.name).expanduser()
 
     @property
     def glove_path(self) -> Path:
@@ -200,19 +188,10 @@ class Setup:
         few = [one for split in dataset.splits for one in dataset.split(split)[: SMOKE_IMAGES[split]]]
         return dataclasses.replace(dataset, examples=tuple(few))
 
-    @cached_property
-    def _begun_by_0_1(self) -> set[str]:
-        """The first words of the names of the cpu runs here that record no precision, as in version 0.1."""
-        files = (*self.runs_folder.glob(f"*/{CONFIG_FILE}"), *self.results_folder.glob(f"*/{CONFIG_FILE}"))
-        names = (file.parent.name for file in files if "precision" not in read_json(file))
-        return {name.partition("-")[0] for name in names if not re.search(r"\.(paper|smoke)", name)}
-
     def config(self, recipe: Recipe) -> RunConfig:
         """A recipe's config at this scale, with the changed settings."""
         if self.scale == "smoke":
             return _change(smoke_config(recipe.paper), self.settings)
-        if self.scale == "cpu" and recipe.former_cpu and recipe.name.partition("-")[0] in self._begun_by_0_1:
-            return _change(recipe.former_cpu, self.settings)
         return _change(recipe.paper if self.scale == "paper" else recipe.cpu, self.settings)
 
     def trial(self, recipe: Recipe, seed: int = 0) -> Trial:
@@ -222,9 +201,8 @@ class Setup:
         if self.scale == "smoke":
             starts = sorted({parent.name for parent in parents})
             name = f"{config.decoder.name}-{_digest((smoke_config(recipe.paper), starts))}"
-        ending = self._settings_suffix + (f".seed{seed}" if seed else "")
-        name, former = (name + suffix + ending for suffix in _SCALE_SUFFIXES[self.scale])
-        run, result = (_locate(folder, name, former) for folder in (self.runs_folder, self.results_folder))
+        name += _SCALE_SUFFIXES[self.scale] + self._settings_suffix + (f".seed{seed}" if seed else "")
+        run, result = (Run(study_folder(place / name)) for place in (self.runs_folder, self.results_folder))
         config = dataclasses.replace(config, seed=seed, glove=config.glove and str(self.glove_path))
         return Trial(name, config, parents, run, result, self.settings.get("precision", "auto") == "auto")
 
@@ -240,6 +218,12 @@ class Setup:
         return list(
             dict.fromkeys(self.trial(recipe, seed) for recipe in recipes for seed in range(self.seeds))
         )
+
+    def winners(self, candidates: Sequence[Recipe], split: Split = "val") -> list[Trial]:
+        """Each seed's best candidate, if it has scores on `split` and was made as the first seed's was."""
+        found = (best([self.trial(recipe, seed) for recipe in candidates]) for seed in range(self.seeds))
+        scored = [trial for trial in found if trial and trial.has(split)]
+        return [trial for trial in scored if trial.changes == scored[0].changes]
 
     def require_known_settings(self, recipes: Sequence[Recipe]) -> None:
         """Refuse a changed setting that none of the recipes has."""
