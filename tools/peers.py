@@ -34,9 +34,8 @@ from captionlib.course.data import PHOTOS, photo
 from captionlib.data.vocabulary import END, PAD
 from captionlib.features.devices import describe_hardware
 from captionlib.features.encoders import EncoderConfig
-from captionlib.features.extraction import encode_pixels
+from captionlib.features.extraction import encode_pixels, import_openvino
 from captionlib.features.loading import load_encoder
-from captionlib.features.openvino_trunk import import_openvino
 
 CPU, PRECISIONS, DINOV2 = torch.device("cpu"), ("float32", "bfloat16"), "facebook/dinov2-small"
 

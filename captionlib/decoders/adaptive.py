@@ -28,10 +28,6 @@ class AdaptiveConfig(RecurrentConfig):
     attention: int = 512
     sentinel: bool = True  # without it, this is Lu et al.'s spatial model
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_sizes("attention")
-
 # %% ../../nbs/electives/adaptive_attention.ipynb #3ce558e4
 class Sentinel(nn.Module):
     """A second view of an LSTM's cell state, with a key by which it competes with the regions."""

@@ -52,10 +52,6 @@ class AttentionConfig(RecurrentConfig):
     attention: int = 500  # A, the width of keys and queries
     train_projection: bool = False  # the study freezes the regions' projection, taken from a plain model
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_sizes("attention")
-
     @property
     def needs_parent(self) -> bool:
         """Whether the decoder must `inherit` before training, or be left with a random projection."""
@@ -126,7 +122,6 @@ class SoftAttentionConfig(RecurrentConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_sizes("attention")
         require(self.penalty >= 0, f"The decoder's penalty must be at least 0, not {self.penalty}.")
 
 # %% ../../nbs/library/decoders/attention.ipynb #dd686c6d
@@ -141,9 +136,8 @@ class SoftAttentionDecoder(Recurrent):
         hidden = config.hidden
         self.first = nn.ModuleDict()  # f_h and f_c
         for name in self.stack.names:
-            self.first[name] = nn.Sequential(
-                xavier_linear(channels, hidden), nn.ReLU(), xavier_linear(hidden, hidden)
-            )
+            layers = xavier_linear(channels, hidden), nn.ReLU(), xavier_linear(hidden, hidden)
+            self.first[name] = nn.Sequential(*layers)
         self.attention = AdditiveAttention(channels, hidden, config.attention)
         self.gate = xavier_linear(hidden, 1)  # f_β
         self.from_state = xavier_linear(hidden, config.embedding)  # L_h

@@ -17,7 +17,6 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..core.config import Choice, require
-from ..core.errors import CaptionlibError
 from ..core.registry import DECODERS, REGISTRIES
 from ..data.vocabulary import PAD
 from ..features.batches import Captions
@@ -97,7 +96,7 @@ class DecoderConfig(Choice):
     def require_sizes(self, *fields: str) -> None:
         """Refuse any of these fields that is set and below 1."""
         for field in fields:
-            value = getattr(self, field)
+            value = getattr(self, field, None)
             require(value is None or value >= 1, f"The decoder's {field} must be at least 1, not {value}.")
 
     @classmethod
@@ -144,14 +143,9 @@ class Decoder(nn.Module, ABC):
         for fed in packed.inputs.split(packed.sizes):
             steps.append(self.step(_first_rows(memory, len(fed)), _first_rows(state, len(fed)), fed))
             state = steps[-1].state
-        return DecoderOutput(
-            torch.cat([step.logits for step in steps]),
-            packed.targets,
-            packed.caption,
-            packed.position,
-            attention=_join([step.attention for step in steps]) if attention else None,
-            sentinel=_join([step.sentinel for step in steps]) if attention else None,
-        )
+        logits, _, *maps = zip(*steps, strict=True)
+        joined = [torch.cat(parts) if attention and parts[0] is not None else None for parts in maps]
+        return DecoderOutput(torch.cat(logits), packed.targets, packed.caption, packed.position, *joined)
 
     def loss(self, features: Features, captions: Captions) -> Tensor:
         """The smoothed cross-entropy summed over all words, plus the decoder's own penalty."""
@@ -168,8 +162,8 @@ class Decoder(nn.Module, ABC):
         refusal = f"The {self.config.name!r} decoder cannot start from this {other.config.name!r} decoder"
         remedy = "Use the earlier run's decoder settings and encoder, or train from scratch."
         ours, theirs = self.state_dict(), other.state_dict()
-        if self.config.name != other.config.name or ours.keys() != theirs.keys():
-            raise CaptionlibError(f"{refusal}: they have different layers. {remedy}")
+        alike = self.config.name == other.config.name and ours.keys() == theirs.keys()
+        require(alike, f"{refusal}: they have different layers. {remedy}")
         for name, old in theirs.items():
             new = ours[name]
             if new.shape[:1] == (self.vocabulary_size,) and old.shape[:1] == (other.vocabulary_size,):
@@ -182,11 +176,6 @@ class Decoder(nn.Module, ABC):
 
 def _first_rows(tensors: Tensors, count: int) -> Tensors:
     return {name: tensor[:count] for name, tensor in tensors.items()}
-
-
-def _join(parts: list[Tensor | None]) -> Tensor | None:
-    given = [part for part in parts if part is not None]
-    return torch.cat(given) if given else None
 
 # %% ../../nbs/library/decoders/contract.ipynb #f0708c00
 _Part = TypeVar("_Part")

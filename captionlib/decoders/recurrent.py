@@ -9,11 +9,11 @@ __all__ = ['xavier_linear', 'LSTMCell', 'GRUCell', 'RecurrentConfig', 'StackedCe
 # %% ../../nbs/library/decoders/recurrent.ipynb #0cde73bf
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from ..core.migrate import accept_without
 from captionlib.decoders.contract import (
     Decoder,
     DecoderConfig,
@@ -81,7 +81,7 @@ class RecurrentConfig(DecoderConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_sizes("layers", "hidden", "embedding")
+        self.require_sizes("layers", "hidden", "embedding", "attention")
 
 # %% ../../nbs/library/decoders/recurrent.ipynb #09566d86
 class StackedCells(nn.Module):
@@ -176,14 +176,11 @@ class Projection(nn.Module):
         super().__init__()
         self.weight, self.bias = xavier_linear(channels, width).parameters()
         self.register_buffer("mean", torch.zeros(channels))
+        accept_without(self, "mean")  # so that older models load
 
     def forward(self, v: Tensor) -> Tensor:
         """Features (..., C) as vectors (..., E)."""
         return nn.functional.linear(v - self.mean, self.weight, self.bias).sigmoid()
-
-    def _load_from_state_dict(self, weights: dict[str, Any], prefix: str, *rest: Any) -> None:
-        weights.setdefault(f"{prefix}mean", torch.zeros_like(self.mean))  # if stored without one
-        super()._load_from_state_dict(weights, prefix, *rest)
 
 # %% ../../nbs/library/decoders/recurrent.ipynb #c31f0cae
 @dataclass(frozen=True)

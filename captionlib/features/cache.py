@@ -9,8 +9,6 @@ __all__ = ['Indices', 'Stored', 'Route', 'FeatureStore', 'open_features', 'in_ca
 import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from itertools import chain, pairwise
 from pathlib import Path
 from typing import Literal
 
@@ -19,21 +17,23 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ..core.config import require
 from ..core.errors import CaptionlibError, progress, say
 from ..core.files import format_bytes
 from ..core.registry import ENCODERS
-from .devices import to_device
+from .devices import pinned, to_device
 from .encoders import Encoder
-from .extraction import best_batch_size, encode_pixels, encoder_precision, read_batches
+from captionlib.features.extraction import (
+    best_batch_size,
+    encode_pixels,
+    encoder_precision,
+    read_batches,
+    work_ahead,
+)
 from .storage import CacheEntry, photo_keys, stored_keys
 
 # %% ../../nbs/library/features/cache.ipynb #2eb7ff2f
 Indices = Sequence[int] | Tensor | NDArray[np.integer]
-
-
-def _shapes(encoder: Encoder, trunk_only: bool, grid: bool = True) -> list[tuple[int, ...]]:
-    regions = math.prod(encoder.grid_shape) if grid else 0
-    return [encoder.trunk_shape] if trunk_only else [(encoder.channels,), (regions, encoder.channels)]
 
 
 class FeatureStore:
@@ -45,16 +45,12 @@ class FeatureStore:
         self.encoder, self.trunk_only = encoder, trunk_only
         self.precision = encoder_precision(encoder, precision)
         self.paths = [path if isinstance(path, Path) else Path(path) for path in paths]
-        self.shapes = _shapes(encoder, trunk_only)
+        pooled, grid = (encoder.channels,), (math.prod(encoder.grid_shape), encoder.channels)
+        self.shapes: list[tuple[int, ...]] = [encoder.trunk_shape] if trunk_only else [pooled, grid]
         self.row_bytes = 2 * sum(map(math.prod, self.shapes))
 
     def __len__(self) -> int:
         return len(self.paths)
-
-    @property
-    def nbytes(self) -> int:
-        """The size of all the features together."""
-        return len(self) * self.row_bytes
 
     def read(self, indices: Indices, grid: bool = True) -> tuple[Tensor, ...]:
         """`(pooled, grid)` or `(trunk_output,)` of these photos, in float16 on the CPU.
@@ -77,7 +73,7 @@ class FeatureStore:
 
     def _unpack(self, rows: Iterable[NDArray[np.float16]], count: int, grid: bool) -> tuple[Tensor, ...]:
         """Cut flat rows into one contiguous tensor for each of `shapes`."""
-        shapes = _shapes(self.encoder, self.trunk_only, grid)
+        shapes = self.shapes if grid or self.trunk_only else [self.shapes[0], (0, self.encoder.channels)]
         parts = [np.empty((count, *shape), dtype=np.float16) for shape in shapes]
         for position, row in enumerate(rows):
             start = 0
@@ -101,8 +97,8 @@ class _CachedStore(FeatureStore):
         held = "trunk activations" if trunk_only else "{}x{} grid".format(*encoder.grid_shape)
         description = f"{encoder.config.name}, {encoder.preprocessing.size} px, {held}, {self.precision}"
         suffix = "" if self.precision == "float32" else f"-{self.precision}"
-        if ENCODERS.module_of(encoder.config.name):
-            suffix += repr(encoder.probe())
+        if origin := ENCODERS.origin(encoder.config.name):  # a user's, which may have been edited since
+            suffix += origin.code + encoder.probe().hex()
         self._entry = CacheEntry(self._fingerprint + suffix, self.row_bytes, description)
         self._reading = threading.Lock()
 
@@ -113,8 +109,8 @@ class _CachedStore(FeatureStore):
         with self._reading:
             return self._unpack(rows, len(keys), grid)
 
-    def fill(self, rank: int = 0, world: int = 1) -> None:
-        """Compute what the entry lacks, starting on every `world`th job from `rank`."""
+    def fill(self) -> None:
+        """Compute what the entry lacks."""
         missing, total = len(self._missing(list(self._path_of))), len(self._path_of)
         if not missing:
             return
@@ -124,19 +120,12 @@ class _CachedStore(FeatureStore):
             + f": {format_bytes(missing * self.row_bytes)} in {self._entry.folder.parent}."
         )
         self._entry.check_room(missing)
-        jobs = self._jobs()
-        jobs = jobs[rank::world] + [job for index, job in enumerate(jobs) if index % world != rank]
+        batch, keys = best_batch_size(self.encoder), list(self._path_of)
+        size = batch * max(1, min(_JOB_PHOTOS, _JOB_BYTES // self.row_bytes) // batch)
+        jobs = [job for at in range(0, total, size) if (job := self._missing(keys[at : at + size]))]
         with progress(total=missing, description="Extracting", unit="photo") as bar:
             for wait in (False, True):
                 jobs = [job for job in jobs if not self._work_on(job, wait, bar.update)]
-
-    def _jobs(self) -> list[list[bytes]]:
-        batch = best_batch_size(self.encoder)
-        size = batch * max(1, min(_JOB_PHOTOS, _JOB_BYTES // self.row_bytes) // batch)
-        keys = list(self._path_of)
-        return [
-            job for start in range(0, len(keys), size) if (job := self._missing(keys[start : start + size]))
-        ]
 
     def _missing(self, keys: list[bytes]) -> list[bytes]:
         return [key for key in keys if key not in self._entry]
@@ -151,29 +140,23 @@ class _CachedStore(FeatureStore):
                 paths = [self._path_of[key] for key in keys]
                 rows = self._compute(paths, advance)
                 for path, before, after in zip(paths, keys, photo_keys(paths), strict=True):
-                    if before != after:
-                        raise CaptionlibError(
-                            f"The photo {path} changed during the run. Start the run again."
-                        )
+                    require(before == after, f"The photo {path} changed during the run. Start the run again.")
                 self._entry.add(keys, rows)
         advance(len(job) - len(keys))
         return True
 
     def _repair(self, key: bytes) -> bytes:
-        if self.encoder.fingerprint(self.trunk_only) != self._fingerprint:
-            raise CaptionlibError(
-                f"The feature cache in {self._entry.folder} is damaged, and the encoder that filled it has "
-                "changed since. Start the run again."
-            )
+        damaged = f"The feature cache in {self._entry.folder} is damaged"
+        unchanged = self.encoder.fingerprint(self.trunk_only) == self._fingerprint
+        require(
+            unchanged, f"{damaged}, and the encoder that filled it has changed since. Start the run again."
+        )
         for _ in range(2):  # the first try may only turn up another process's damaged copy
             self._entry.refresh()
             self.fill()
             if row := self._entry.read(key):
                 return row
-        raise CaptionlibError(
-            f"The feature cache in {self._entry.folder} cannot be mended. Set CAPTIONLIB_CACHE to a folder "
-            "on a sound disk."
-        )
+        raise CaptionlibError(f"{damaged} beyond repair. Set CAPTIONLIB_CACHE to a folder on a sound disk.")
 
 
 def open_features(
@@ -187,13 +170,13 @@ def open_features(
 ) -> FeatureStore:
     """Open a store of these photos' features or trunk activations, computing whatever the cache lacks.
 
-    With `shard=(rank, world)` each process starts on its own share, and each returns once everything is
-    there. With `cache=False` nothing is stored, and every read runs the encoder.
+    Processes that call this at once share the work, and each returns once everything is there. With
+    `cache=False` nothing is stored, and every read runs the encoder.
     """
     if not cache:
         return FeatureStore(encoder, paths, trunk_only, precision)
     store = _CachedStore(encoder, paths, trunk_only, precision)
-    store.fill(*shard)
+    store.fill()
     return store
 
 
@@ -202,11 +185,11 @@ def in_cache(paths: Sequence[Path]) -> list[bool]:
     known = stored_keys()
     return [key in known for key in photo_keys(paths, missing_ok=True)] if known else [False] * len(paths)
 
-# %% ../../nbs/library/features/cache.ipynb #6deebf32
+# %% ../../nbs/library/features/cache.ipynb #a7e4c317
 Stored = tuple[Tensor, ...]  # what a `FeatureStore` holds for a batch of images
 Route = Literal["direct", "resident", "prefetch"]
 
-# %% ../../nbs/library/features/cache.ipynb #a7e4c317
+
 def choose_route(size: int, device: torch.device) -> Route:
     """How `size` bytes of features reach `device`. They may take half of a GPU's free memory."""
     if device.type != "cuda":
@@ -223,41 +206,26 @@ class FeatureLoader:
         self, store: FeatureStore, device: torch.device, route: Route | None = None, *, grid: bool = True
     ) -> None:
         self.store, self.device, self.grid = store, device, grid
-        size = store.nbytes if grid or store.trunk_only else 2 * len(store) * store.encoder.channels
-        self.route = route or choose_route(size, device)
+        row_bytes = store.row_bytes if grid or store.trunk_only else 2 * store.encoder.channels
+        self.route = route or choose_route(len(store) * row_bytes, device)
         self._resident = self._move_all() if self.route == "resident" else ()
 
     def __call__(self, batches: Iterable[Sequence[int]]) -> Iterator[Stored]:
         """The features of each batch of images, in order."""
-        read = self._read_ahead(batches) if self.route == "prefetch" else map(self._read, batches)
-        for stored in read:
+        ahead = (job.result() for job in work_ahead(self._read, batches, ahead=1, threads=1))
+        for stored in ahead if self.route == "prefetch" else map(self._read, batches):
             yield tuple(to_device(tensor, self.device).float() for tensor in stored)
-
-    def _pin(self, tensor: Tensor) -> Tensor:
-        return tensor.pin_memory() if self.device.type == "cuda" else tensor
 
     def _read(self, images: Sequence[int]) -> Stored:
         if self._resident:
-            index = to_device(self._pin(torch.tensor(images)), self.device)
+            index = to_device(pinned(torch.tensor(images), self.device), self.device)
             return tuple(tensor[index] for tensor in self._resident)
-        return tuple(self._pin(tensor) for tensor in self.store.read(images, self.grid))
+        return tuple(pinned(tensor, self.device) for tensor in self.store.read(images, self.grid))
 
-    def _read_ahead(self, batches: Iterable[Sequence[int]]) -> Iterator[Stored]:
-        with ThreadPoolExecutor(1) as thread:
-            reads = (thread.submit(self._read, images) for images in batches)
-            for current, _following in pairwise(chain(reads, [None])):
-                assert current is not None
-                yield current.result()
-
-    def _move_all(self, chunk: int = 256) -> Stored:
-        count = len(self.store)
-        whole = tuple(
-            one.new_empty(count, *one.shape[1:], device=self.device)
-            for one in self.store.read([0], self.grid)
-        )
-        for start in range(0, count, chunk):
-            for target, part in zip(
-                whole, self.store.read(range(count)[start : start + chunk], self.grid), strict=True
-            ):
-                target[start : start + chunk] = part
+    def _move_all(self) -> Stored:
+        count, first = len(self.store), self.store.read([0], self.grid)
+        whole = tuple(one.new_empty(count, *one.shape[1:], device=self.device) for one in first)
+        for images in torch.arange(count).split(256):
+            for target, part in zip(whole, self.store.read(images, self.grid), strict=True):
+                target[images] = part.to(self.device)
         return whole

@@ -8,17 +8,17 @@ __all__ = ['MAX_SIDE', 'Preprocessing', 'Features', 'EncoderConfig', 'MeanPooled
 # %% ../../nbs/library/features/encoders.ipynb #ba423d89
 import hashlib
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.overrides import TorchFunctionMode
 
 from ..core.config import require
 from ..data.images import Photo, load_image
+from .devices import to_device
 
 # %% ../../nbs/library/features/encoders.ipynb #b08e8c72
 @dataclass(frozen=True)
@@ -58,12 +58,10 @@ class EncoderConfig:
 
     def __post_init__(self) -> None:
         require(bool(self.name.strip()), "The encoder's name is empty. Give a hub id, a folder or 'builtin'.")
+        size_fits = self.size is None or 16 <= self.size <= MAX_SIDE
+        require(size_fits, f"The encoder's size must be between 16 and {MAX_SIDE} pixels, not {self.size}.")
         require(
-            self.size is None or 16 <= self.size <= MAX_SIDE,
-            f"The encoder's size must be between 16 and {MAX_SIDE} pixels, not {self.size}.",
-        )
-        require(
-            self.grid is None or self.grid >= 1, f"The encoder's grid must be at least 1, not {self.grid}."
+            self.grid is None or self.grid > 0, f"The encoder's grid must be at least 1, not {self.grid}."
         )
 
 # %% ../../nbs/library/features/encoders.ipynb #b0910707
@@ -79,17 +77,6 @@ class MeanPooled(nn.Module):
         feature_map = self.layers(activations)
         require(feature_map.ndim == 4, "An encoder's layers must end in a feature map, (B, C, h, w).")
         return feature_map.mean((2, 3)), feature_map
-
-# %% ../../nbs/library/features/encoders.ipynb #72d09c12
-class _CallLog(TorchFunctionMode):
-    """Notes each PyTorch function that is called, with those of its arguments that are not tensors."""
-
-    text = ""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        constants = torch.utils._pytree.tree_map_only(Tensor, lambda _: None, (args, kwargs))
-        self.text += f"{getattr(func, '__name__', '')}{constants}"
-        return func(*args, **kwargs or {})
 
 # %% ../../nbs/library/features/encoders.ipynb #8a1a47d8
 class Encoder(nn.Module):
@@ -144,8 +131,7 @@ class Encoder(nn.Module):
     def trunk(self, pixels: Tensor) -> Tensor:
         """Run the frozen part on bytes, (B, 3, S, S)."""
         with torch.no_grad():
-            pixels = pixels.to(self.device, non_blocking=self.device.type == "cuda")
-            normalised = (pixels - self.mean) / self.std
+            normalised = (to_device(pixels, self.device) - self.mean) / self.std
             activations: Tensor = self.frozen(normalised.contiguous(memory_format=torch.channels_last))
         return activations
 
@@ -167,12 +153,11 @@ class Encoder(nn.Module):
                 digest.update(weights.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
         return digest.hexdigest()[:32]
 
-    def probe(self) -> tuple[str, bytes]:
-        """The calls that encode a made-up photo, and the outputs, whose last bits depend on the machine."""
+    def probe(self) -> bytes:
+        """The outputs for a made-up photo. Their last bits may depend on the machine."""
         pixels = self.read(np.random.default_rng(0).integers(256, size=(60, 90, 3), dtype=np.uint8))[None]
-        with torch.no_grad(), torch.autocast(self.device.type, enabled=False), _CallLog() as calls:
-            outputs = (self.trunk(pixels), *self(pixels))
-        return calls.text, b"".join(output.half().cpu().numpy().tobytes() for output in outputs)
+        with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
+            return b"".join(one.half().cpu().numpy().tobytes() for one in (self.trunk(pixels), *self(pixels)))
 
 
 def pool_map(feature_map: Tensor, shape: tuple[int, int]) -> Tensor:

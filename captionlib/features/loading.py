@@ -18,7 +18,7 @@ from ..core.errors import CaptionlibError, suggest
 from ..core.registry import ENCODERS
 from .devices import seeded, torch_defaults
 from .encoders import Encoder, EncoderConfig, MeanPooled, Preprocessing
-from .hub import model_folder, read_settings
+from .hub import explained, model_folder, read_settings
 from .timm_models import timm_encoder
 from .vit import transformers_encoder
 
@@ -116,8 +116,8 @@ def _registered(config: EncoderConfig) -> Encoder:
     encoder: Encoder = ENCODERS[config.name](config)
     fits = isinstance(encoder, Encoder) and encoder.config == config
     require(fits, f"The function registered as {config.name!r} must return `Encoder(config, ...)`.")
-    if ENCODERS.module_of(config.name):  # a user's code may change while its weights stay
-        encoder.architecture += encoder.probe()[0]
+    if origin := ENCODERS.origin(config.name):  # a user's code may change while its weights stay
+        encoder.architecture += origin.code
     return encoder
 
 
@@ -137,14 +137,7 @@ def load_encoder(config: EncoderConfig) -> Encoder:
     with seeded(0), torch_defaults(), torch.no_grad():
         if config.name in ENCODERS:
             return _registered(config)
-        try:
+        at_size = f" at {config.size} pixels" if config.size else ""
+        remedy = "If its files are damaged, download them again; otherwise choose another size or encoder."
+        with explained(f"Cannot load the encoder {config.name!r}{at_size}", remedy):
             return _published(config)
-        except CaptionlibError:
-            raise
-        except Exception as error:  # damaged files and unfit sizes raise anything, deep in the libraries
-            cause = f"{type(error).__name__}: {error}".splitlines()[0]
-            at_size = f" at {config.size} pixels" if config.size else ""
-            raise CaptionlibError(
-                f"Cannot load the encoder {config.name!r}{at_size} ({cause}). If its files are damaged, "
-                "delete them and download them again; otherwise choose another size or encoder."
-            ) from error

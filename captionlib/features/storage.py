@@ -24,14 +24,7 @@ from numpy.typing import NDArray
 
 from ..core.config import require
 from ..core.errors import CaptionlibError, progress, suggest, warn
-from captionlib.core.files import (
-    PARTIAL_SUFFIX,
-    cache_folder,
-    format_bytes,
-    read_json,
-    write_bytes,
-    write_json,
-)
+from ..core.files import cache_folder, format_bytes, read_json, write_bytes, write_json
 
 # %% ../../nbs/library/features/storage.ipynb #7725a369
 _KEY_BYTES = 16
@@ -69,8 +62,9 @@ def _key_record(path: Path, remembered: bytes, missing_ok: bool) -> bytes:
     except OSError as error:
         if missing_ok:
             return bytes(2 * _KEY_BYTES)
+        cause = error.strerror or error
         raise CaptionlibError(
-            f"Cannot read the photo {path}: {error.strerror or error}. Replace it or leave it out."
+            f"Cannot read the photo {path}: {cause}. Replace it or leave it out."
         ) from error
     return key + (digest(key + stamp) if settled else bytes(_KEY_BYTES))
 
@@ -112,7 +106,6 @@ def _table(chunk: Path, row_bytes: int) -> list[tuple[bytes, int]]:
     return []
 
 # %% ../../nbs/library/features/storage.ipynb #3200ce89
-_ABANDONED_AFTER = 3600  # seconds
 _REMEDY = (
     "Make room (`captionlib cache` lists what is cached), or set CAPTIONLIB_CACHE to another folder. "
     "`train` and `evaluate` can also go without a cache, more slowly, with `--set cache=false`."
@@ -129,9 +122,6 @@ class CacheEntry:
         self.refresh()
         with suppress(OSError):  # a read-only cache still serves
             os.utime(self.folder)
-            for leftover in self.folder.glob(f"*{PARTIAL_SUFFIX}"):
-                if time.time() - leftover.stat().st_mtime > _ABANDONED_AFTER:
-                    leftover.unlink()
 
     def __contains__(self, key: bytes) -> bool:
         return key in self._places
@@ -195,11 +185,9 @@ class CacheEntry:
         with self._explaining_failure():
             self.folder.mkdir(parents=True, exist_ok=True)
             free = shutil.disk_usage(self.folder).free
-        if (needed := rows * (self.row_bytes + _RECORD.itemsize)) > free:
-            raise CaptionlibError(
-                f"The feature cache needs {format_bytes(needed)}, and {self.folder.parent} has "
-                f"{format_bytes(free)} free. {_REMEDY}"
-            )
+        needed = rows * (self.row_bytes + _RECORD.itemsize)
+        sizes = f"needs {format_bytes(needed)}, and {self.folder.parent} has {format_bytes(free)} free"
+        require(needed <= free, f"The feature cache {sizes}. {_REMEDY}")
 
     def _delete(self, path: Path) -> None:
         warn(f"The cache file {path} is damaged or missing. Its features are computed again.")

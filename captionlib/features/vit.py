@@ -22,17 +22,17 @@ from torch.nn import functional as F
 
 from ..core.config import require
 from .encoders import Encoder, EncoderConfig, Preprocessing
-from .hub import quiet_libraries, read_settings, weight_files
+from .hub import quiet_libraries, read_settings, weight_files, without_code
 
 # %% ../../nbs/library/features/vit.ipynb #3e22554b
 class Patches(nn.Module):
     """Pixels (B, 3, S, S) to tokens (B, extra + h * w, C). `sources` are kept for the fingerprint alone."""
 
+    kernel: Tensor
     offsets: Tensor
 
     def __init__(self, kernel: Tensor, offsets: Tensor, extra_tokens: int, sources: Sequence[Tensor]) -> None:
         super().__init__()
-        self.kernel: Tensor
         self.extra_tokens, self.sources = extra_tokens, nn.ParameterList(sources)
         self.register_buffer("kernel", kernel, persistent=False)
         self.register_buffer("offsets", offsets, persistent=False)
@@ -213,9 +213,8 @@ def _random_weights(family: _Family, settings: dict[str, Any]) -> dict[str, Tens
     import transformers
 
     model_class = getattr(transformers, family.model_class)
-    kept = {key: value for key, value in settings.items() if "attn_implementation" not in key}  # names code
     with quiet_libraries():
-        return dict(model_class(model_class.config_class(**kept)).state_dict())
+        return dict(model_class(model_class.config_class(**without_code(settings))).state_dict())
 
 # %% ../../nbs/library/features/vit.ipynb #b5f8742d
 def _linear(weight: Tensor, bias: Tensor) -> nn.Linear:
@@ -239,6 +238,9 @@ class _Builder:
     def pair(self, name: str) -> tuple[Tensor, Tensor]:
         return self[f"{name}.weight"], self[f"{name}.bias"]
 
+    def linear(self, name: str) -> nn.Linear:
+        return _linear(*self.pair(name))
+
     def norm(self, name: str) -> nn.LayerNorm:
         norm = nn.LayerNorm(self.width, self.settings["layer_norm_eps"])
         norm.weight, norm.bias = map(nn.Parameter, self.pair(name))
@@ -247,29 +249,23 @@ class _Builder:
     def mlp(self, name: str) -> MLP | GatedMLP:
         if f"{name}.weights_in.weight" in self.weights:
             gate, up = map(_linear, *(both.chunk(2) for both in self.pair(f"{name}.weights_in")))
-            return GatedMLP(gate, up, _linear(*self.pair(f"{name}.weights_out")))
+            return GatedMLP(gate, up, self.linear(f"{name}.weights_out"))
         if f"{name}.gate_proj.weight" in self.weights:
-            return GatedMLP(*(_linear(*self.pair(f"{name}.{part}_proj")) for part in ("gate", "up", "down")))
-        fc1, fc2 = (_linear(*self.pair(f"{name}.fc{n}")) for n in (1, 2))
-        return MLP(fc1, fc2, self.settings["hidden_act"])
+            return GatedMLP(*(self.linear(f"{name}.{part}_proj") for part in ("gate", "up", "down")))
+        return MLP(self.linear(f"{name}.fc1"), self.linear(f"{name}.fc2"), self.settings["hidden_act"])
 
     def block(self, index: int, scaled: bool) -> Block:
         biased = self.settings.get("qkv_bias", True)
         biases = [self[f"{index}.{part}.bias"] if biased else torch.zeros(self.width) for part in "qkv"]
         qkv = _linear(torch.cat([self[f"{index}.{part}.weight"] for part in "qkv"]), torch.cat(biases))
         norms = [self.norm(f"{index}.norm{n}") for n in (1, 2)]
-        scales = [
-            self[f"{index}.layer_scale{n}.lambda1"] if scaled else torch.ones(self.width) for n in (1, 2)
-        ]
-        return Block(
-            self.heads, norms, qkv, _linear(*self.pair(f"{index}.out")), self.mlp(f"{index}.mlp"), scales
-        )
+        scales = [self[f"{index}.layer_scale{n}.lambda1"] if scaled else torch.ones(self.width) for n in "12"]
+        return Block(self.heads, norms, qkv, self.linear(f"{index}.out"), self.mlp(f"{index}.mlp"), scales)
 
     def pool(self) -> AttentionPool:
         attention = nn.MultiheadAttention(self.width, self.heads, batch_first=True, device="meta")
-        attention.load_state_dict(
-            {name: self[f"head.attention.{name}"] for name in attention.state_dict()}, assign=True
-        )
+        weights = {name: self[f"head.attention.{name}"] for name in attention.state_dict()}
+        attention.load_state_dict(weights, assign=True)
         return AttentionPool(self["head.probe"], attention, self.norm("head.layernorm"), self.mlp("head.mlp"))
 
     def patches(self, kind: str, size: int) -> Patches:
@@ -302,17 +298,12 @@ def transformers_encoder(config: EncoderConfig, folder: Path) -> Encoder:
         f"{', '.join(_FAMILIES)}. For another architecture use its timm version, 'timm/NAME'.",
     )
     family, stated = _FAMILIES[kind], stated.get("vision_config") or stated
-    settings: dict[str, Any] = (
-        _USUAL | {"hidden_act": family.activation, "layer_norm_eps": family.eps} | stated
-    )
+    settings = _USUAL | {"hidden_act": family.activation, "layer_norm_eps": family.eps} | stated
     activation, size = settings["hidden_act"], config.size or family.size or settings["image_size"]
-    require(
-        activation in ACTIVATIONS, f"The encoder {config.name!r} has the unknown activation {activation!r}."
-    )
+    require(activation in ACTIVATIONS, f"{config.name} has the unknown activation {activation!r}.")
 
-    build = _Builder(
-        _read_weights(folder) if config.pretrained else _random_weights(family, stated), settings, folder
-    )
+    weights = _read_weights(folder) if config.pretrained else _random_weights(family, stated)
+    build = _Builder(weights, settings, folder)
     patches = build.patches(kind, size)
     *blocks, last = (build.block(n, kind.startswith("dinov2")) for n in range(settings["num_hidden_layers"]))
     trunk = nn.Sequential(patches, build.norm("pre_layrnorm") if kind == "clip" else nn.Identity(), *blocks)

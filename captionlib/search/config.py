@@ -16,7 +16,7 @@ from ..data.vocabulary import END, PAD, SPECIAL_WORDS, START, UNKNOWN
 
 # %% ../../nbs/library/search/config.ipynb #47b12f4c
 MAX_BEAM = 256
-MAX_WORDS = 256
+MAX_WORDS = 1024
 
 # %% ../../nbs/library/search/config.ipynb #4abb4b95
 @dataclass(frozen=True)
@@ -51,10 +51,9 @@ class SearchConfig:
         for name, (low, high) in ranges.items():
             value = getattr(self, name)
             require(low <= value <= high, f"{name} must be between {low} and {high}, not {value}.")
-        require(self.top_k >= 0, f"top_k must be 0 (all words) or more, not {self.top_k}.")
+        for name in ("top_k", "may_repeat", "seed"):
+            require((getattr(self, name) or 0) >= 0, f"{name} must be 0 or more, not {getattr(self, name)}.")
         require(0 < self.top_p <= 1, f"top_p must be above 0 and at most 1, not {self.top_p}.")
-        require((self.may_repeat or 0) >= 0, f"may_repeat must be 0 or more, not {self.may_repeat}.")
-        require(self.seed >= 0, f"seed must be 0 or more, not {self.seed}.")
         require(
             self.sample or self.n_best <= self.beam,
             f"A beam of {self.beam} cannot give the {self.n_best} best captions. "
@@ -64,10 +63,7 @@ class SearchConfig:
             self.sample or (self.temperature, self.top_k, self.top_p) == (1, 0, 1),
             "temperature, top_k and top_p apply only to sampling. Turn sample on, or leave them out.",
         )
-        require(
-            self.groups == 1 or not self.sample,
-            "groups apply only to beam search. Turn sample off, or leave them out.",
-        )
+        require(self.groups == 1 or not self.sample, "groups apply only to beam search. Turn sample off.")
         require(
             self.beam % self.groups == 0,
             f"A beam of {self.beam} cannot be split into {self.groups} equal groups. "
