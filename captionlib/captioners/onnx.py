@@ -96,15 +96,11 @@ def _hypot(x: Any, y: Any) -> Any:
     return opset18.Sqrt(opset18.Add(opset18.Mul(x, x), opset18.Mul(y, y)))
 
 
-def _record(
-    name: str, graph: _Graph, inputs: Tensors, growing: Mapping[str, list[int]] | None = None
-) -> bytes:
+def _record(name: str, graph: _Graph, inputs: Tensors, growing: Mapping[str, list[int]]) -> bytes:
     """The contents of an ONNX file, for any batch size and any size of the `growing` axes."""
     say(f"Exporting {name}.")
     inputs = {key: tensor.contiguous().clone() for key, tensor in inputs.items()}  # no two share storage
-    free = {
-        key: dict.fromkeys([0, *(growing or {}).get(key, [])], torch.export.Dim.DYNAMIC) for key in inputs
-    }
+    free = {key: dict.fromkeys([0, *growing.get(key, [])], torch.export.Dim.DYNAMIC) for key in inputs}
     try:
         with _quiet_exporter():
             program = torch.onnx.export(
@@ -143,7 +139,7 @@ def _decoder_graphs(decoder: Decoder, regions: int) -> dict[str, bytes]:
     third = _after_step(decoder, _after_step(decoder, first))
     growing = _growing_axes(third, _after_step(decoder, third))
     return {
-        "start.onnx": _record("the decoder's start", _Graph(_start, decoder), features),
+        "start.onnx": _record("the decoder's start", _Graph(_start, decoder), features, {}),
         "step.onnx": _record("the decoder's step", _Graph(_step, decoder), third, growing),
     }
 
@@ -152,15 +148,12 @@ def _decoder_graphs(decoder: Decoder, regions: int) -> dict[str, bytes]:
 def _encoder_graph(encoder: Encoder) -> bytes:
     side = encoder.preprocessing.size
     pixels = torch.zeros(2, 3, side, side, dtype=torch.uint8)
-    return _record("the encoder", _Graph(_encode, encoder), {"pixels": pixels})
+    return _record("the encoder", _Graph(_encode, encoder), {"pixels": pixels}, {})
 
 
 def _description(captioner: Captioner) -> dict[str, Any]:
-    preprocessing, search, words = (
-        captioner.encoder.preprocessing,
-        captioner.search,
-        captioner.vocabulary.words,
-    )
+    preprocessing, search = captioner.encoder.preprocessing, captioner.search
+    words = captioner.vocabulary.words
     may_repeat = len(words) if search.may_repeat is None else search.may_repeat
     return {
         "format": FORMAT,
@@ -213,7 +206,7 @@ not sample or search in diverse groups. It reads what Pillow reads (so not HEIC)
 | `step.onnx` | `words` (B), each `memory.NAME` and `state.NAME` | `logprobs`, each `next.NAME`, `attention` |
 
 `captioner.json` holds the words, the photo's size and the search's settings. Turn a photo upright and stretch
-it to the square; the encoder normalises it. Feed the id `start` first, and give each `next.NAME` back as
+it to the square; the encoder normalises it. Give the id `start` first, and give each `next.NAME` back as
 `state.NAME`, until `end` is chosen. `logprobs` (B, words) already bars the tokens that no caption may hold.
 Every input of `step.onnx` has one row for each caption in progress. Only some models give `attention`.
 """
@@ -229,10 +222,7 @@ def export_onnx(captioner: Captioner, folder: str | Path, *, force: bool = False
         "This model writes the subwords of a language model, and only models with a vocabulary of whole "
         "words can be exported to ONNX. Run it with captionlib, or train another decoder.",
     )
-    require(
-        find_spec("onnxscript") is not None,
-        "Exporting needs the packages onnx and onnxscript. Run `pip install onnx onnxscript`.",
-    )
+    require(bool(find_spec("onnxscript")), "Exporting needs two packages: `pip install onnx onnxscript`.")
     folder, runner = Path(folder).expanduser(), _runner()
     check_output(folder / DESCRIPTION_FILE, lambda path: read_json(path)["resample"], force=force)
     check_output(folder / "caption_onnx.py", lambda path: path.read_bytes()[:40] == runner[:40], force=force)

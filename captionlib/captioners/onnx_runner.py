@@ -7,8 +7,10 @@ __all__ = ['Arrays', 'read_photo', 'is_loop', 'repeating', 'Caption', 'Captioner
 
 # %% ../../nbs/library/captioners/onnx_runner.ipynb #47af04d0
 import argparse
+import io
 import json
 import os
+import re
 import sys
 from collections import Counter
 from pathlib import Path
@@ -16,20 +18,36 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, ImageStat
 
 # %% ../../nbs/library/captioners/onnx_runner.ipynb #666da143
 Arrays = dict[str, NDArray[Any]]
 
 
+def _open(content: bytes, size: int) -> Image.Image:
+    file = Image.open(io.BytesIO(content))
+    file.draft(None, (4 * size, 4 * size))  # a very large JPEG is decoded at a reduced size
+    return ImageOps.exif_transpose(file)
+
+
 def read_photo(path: str | Path, size: int, resample: str) -> NDArray[np.uint8]:
-    """A photo, upright, on white where it is transparent, stretched to RGB bytes (3, size, size)."""
-    with Image.open(path) as file:
-        file.draft(None, (4 * size, 4 * size))  # a very large JPEG is decoded at a reduced size
-        image = ImageOps.exif_transpose(file)
+    """A photo, upright, with nothing transparent, stretched to RGB bytes (3, size, size)."""
+    content = Path(path).read_bytes()
+    try:
+        image = _open(content, size)
+    except OSError:  # a JPEG that only lacks its end marker has every pixel; others are filled with grey
+        if Image.open(header := io.BytesIO(content)).info.get("progressive") or content[:2] != b"\xff\xd8":
+            raise
+        end = re.compile(rb"\xff[^\0\xd0-\xd7]|(?<!\xff)\0{256}|\Z").search(content, header.tell())
+        whole = Image.open(io.BytesIO(content := content[: end and end.start()] + b"\xff\xd9"))
+        if abs(np.asarray(whole)[-1, -1].astype(int) - 128).max() <= 1:
+            raise
+        image = _open(content, size)
     if image.mode.startswith("I;16"):
         image = Image.fromarray((np.asarray(image) / 257).round().astype(np.uint8))
-    layer, page = image.convert("RGBA"), Image.new("RGB", image.size, "white")
+    layer = image.convert("RGBA")
+    shown = ImageStat.Stat(layer.convert("L"), layer.getchannel("A"))
+    page = Image.new("RGB", image.size, "black" if shown.count[0] and shown.mean[0] >= 230 else "white")
     page.paste(layer, mask=layer)
     return np.asarray(page.resize((size, size), Image.Resampling[resample.upper()])).transpose(2, 0, 1)
 
@@ -94,9 +112,8 @@ class Captioner:
         hypotheses: list[tuple[list[int], list[Any]]] = [([self.about["start"]], [])]  # ids, attention maps
         totals, found = np.zeros(1, np.float32), list[Caption]()
         while hypotheses:
-            step = self.run(
-                "step", inputs | {"words": np.array([ids[-1] for ids, _ in hypotheses], np.int64)}
-            )
+            last = np.array([ids[-1] for ids, _ in hypotheses], np.int64)
+            step = self.run("step", inputs | {"words": last})
             candidates = totals[:, None] + step["logprobs"]  # (K, V)
             for row, (ids, _) in enumerate(hypotheses):
                 candidates[row, repeating(ids[1:], no_repeat_ngram)] = -np.inf
@@ -108,10 +125,8 @@ class Captioner:
                 parent, word = divmod(index, candidates.shape[1])
                 (ids, maps), finished = hypotheses[parent], word == self.about["end"]
                 if not finished:
-                    ids, maps = (
-                        [*ids, word],
-                        [*maps, step["attention"][parent]] if "attention" in step else [],
-                    )
+                    ids = [*ids, word]
+                    maps = [*maps, step["attention"][parent]] if "attention" in step else []
                 if finished or len(ids) > self.about["max_words"]:
                     found.append(self.write(ids[1:], float(candidates.flat[index]), finished, maps))
                 else:
@@ -136,9 +151,8 @@ class Captioner:
         for before, index, word in zip(ids, ids[1:], words[1:], strict=False):
             joined = before in self.about["no_space_after"] or index in self.about["no_space_before"]
             text += word if joined else f" {word}"
-        return Caption(
-            text, words, logprob, finished, np.reshape(maps, (-1, *self.about["grid"])) if maps else None
-        )
+        attention = np.reshape(maps, (-1, *self.about["grid"])) if maps else None
+        return Caption(text, words, logprob, finished, attention)
 
 # %% ../../nbs/library/captioners/onnx_runner.ipynb #47cadf94
 def main() -> int:

@@ -11,30 +11,36 @@ import io
 import os
 import time
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from .caption import Caption
-from ..core.errors import CaptionlibError, warn
-from ..core.files import read_bytes, read_json, write_bytes, write_json, write_text
+from ..core.config import require
+from ..core.errors import warn
+from ..core.files import read_bytes, read_json, user_path, write_bytes, write_json, write_text
 from ..core.tables import csv_text
 from ..data.images import find_images, is_image_name
 
 # %% ../../nbs/library/captioners/output.ipynb #b129e865
+def _key(photo: Path) -> bytes:
+    """The same for every spelling of a file's path."""
+    return os.path.normcase(photo.parent.resolve() / photo.name).encode(errors="backslashreplace")
+
+
 def list_photos(paths: Iterable[str | Path]) -> list[Path]:
     """The files that these files and folders stand for, in the order given."""
-    photos = []
-    for path in map(Path, paths):
-        found = find_images(path) if path.is_dir() else [path]
-        if not found:
+    photos: dict[bytes, Path] = {}
+    for path in map(user_path, paths):
+        if not (found := find_images(path) if path.is_dir() else [path]):
             warn(f"There are no photos in {path}.")
-        photos += found
-    return photos
+        for photo in found:
+            photos.setdefault(_key(photo), photo)
+    return list(photos.values())
 
 # %% ../../nbs/library/captioners/output.ipynb #3a07a843
 _COLUMNS = ["image", "caption", "logprob"]
-_MATCH_COLUMNS = ["match", "flagged"]
 
 
 def as_record(caption: Caption) -> dict[str, Any]:
@@ -44,9 +50,7 @@ def as_record(caption: Caption) -> dict[str, Any]:
     if caption.match is not None:
         record |= {"match": caption.match, "flagged": caption.flagged}
     if caption.alternatives:
-        record["alternatives"] = [
-            {"caption": one.text, "logprob": one.logprob} for one in caption.alternatives
-        ]
+        record["alternatives"] = [{"caption": x.text, "logprob": x.logprob} for x in caption.alternatives]
     return record
 
 
@@ -66,90 +70,98 @@ def holds_own_captions(path: Path) -> bool:
     if not _is_json(path):
         return any(header[:3] == _COLUMNS for header in _csv_rows(read_bytes(path))[:1])
     records = read_json(path)
-    return isinstance(records, list) and all(
-        isinstance(one, dict) and one.keys() >= {*_COLUMNS} for one in records
-    )
+    return isinstance(records, list) and all(isinstance(x, dict) and x.keys() >= {*_COLUMNS} for x in records)
 
 
-def _key(photo: object) -> bytes:
-    return os.path.normcase(os.path.normpath(Path(str(photo)).absolute())).encode(errors="backslashreplace")
+def _seen_from(folder: Path, path: Path) -> str:
+    with suppress(ValueError):  # Windows has no way from one drive to another
+        return os.path.relpath(path.parent.resolve() / path.name, folder)
+    return str(path.absolute())
+
+
+def _cells(record: Mapping[str, Any]) -> dict[str, str]:
+    cells = dict(record)
+    for place, one in enumerate(cells.pop("alternatives", ()), start=1):
+        cells |= {f"alternative_{place}": one["caption"], f"logprob_{place}": one["logprob"]}
+    return {name: f"{value:.4f}" if isinstance(value, float) else str(value) for name, value in cells.items()}
 
 
 class CaptionFile:
-    """A `.json` or `.csv` file of captions that is saved as it grows. With `resume`, it keeps what it has."""
+    """A `.json` or `.csv` file of captions that is saved as it grows. With `resume`, it keeps what it has.
 
-    def __init__(self, path: Path, resume: bool = False, match: bool = False) -> None:
-        self.path, self._due = path, 0.0
-        self._columns = _COLUMNS + _MATCH_COLUMNS * match
+    `job` holds all that decides the captions: the model, the search's settings and the options.
+    """
+
+    def __init__(self, path: Path, job: Mapping[str, Any], resume: bool = False) -> None:
+        self.path, self._job, self._base, self._due = path, dict(job), Path.cwd(), 0.0
+        self._notes = path.with_name(f".{path.name}.job")
+        others = [f"{name}_{n}" for n in range(1, job["n_best"]) for name in ("alternative", "logprob")]
+        self._columns = [*_COLUMNS, *["match", "flagged"] * job["match"], *others]
         self._start = f"\ufeff{csv_text([self._columns])}".encode()  # a CSV file's earlier lines
         self._records: list[dict[str, Any]] = []
         self._resumed: set[bytes] = set()
         if resume and path.is_file() and path.stat().st_size:
-            self._resume(match)
+            self._resume()
 
-    def _resume(self, match: bool) -> None:
-        if not holds_own_captions(self.path):
-            raise CaptionlibError(
-                f"Cannot resume {self.path}: it is not in the form that this command writes."
-            )
+    def _resume(self) -> None:
+        require(holds_own_captions(self.path), f"Cannot resume {self.path}: this command did not write it.")
         if _is_json(self.path):
             self._records = read_json(self.path)
             names = [record["image"] for record in self._records]
-            has_match = all("match" in record for record in self._records)
+            fields = list(self._records[0]) if self._records else self._columns
         else:
             content = read_bytes(self.path)
             self._start = content if content.endswith(b"\n") else content + b"\r\n"
             self._columns, *rows = _csv_rows(content)
             names = [name for row in rows for name in (row[0], row[0].removeprefix("'"))]
-            has_match = "match" in self._columns
-        if match and not has_match:
-            raise CaptionlibError(
-                f"{self.path} was begun without --match. Leave that out, or start a new file."
-            )
-        self._resumed = set(map(_key, names))
+            fields = self._columns
+        before: dict[str, Any] = {"match": "match" in fields}  # all that is known without the notes
+        match read_json(self._notes) if self._notes.exists() else None:
+            case {"base": str(base), "job": dict(job)}:
+                self._base, before = (self.path.parent.resolve() / base).resolve(), job
+        changes = [f"{k} was {before[k]}, now {v}" for k, v in self._job.items() if before.get(k, v) != v]
+        require(not changes, f"Cannot resume {self.path}: {'; '.join(changes)}. Give --out a new file.")
+        self._resumed = {_key(self._base / str(name)) for name in names}
 
-    def has(self, photo: object) -> bool:
+    def has(self, photo: Path) -> bool:
         """Whether the resumed file held this photo's caption."""
         return _key(photo) in self._resumed
 
     def add(self, caption: Caption) -> None:
         """Take a caption, and save the file if that is due."""
-        if not self.has(caption.photo):
-            self._records.append(as_record(caption))
+        record = as_record(caption)
+        if not self.has(photo := Path(record["image"])):
+            if self._base != Path.cwd() and not photo.is_absolute():
+                record["image"] = _seen_from(self._base, photo)
+            self._records.append(record)
             if time.monotonic() >= self._due:
                 self.save()
 
     def save(self) -> None:
-        """Write all the captions so far."""
+        """Write all the captions so far. A job that has made none replaces nothing."""
+        if not self._records and self.path.exists():
+            return
         began = time.monotonic()
         if _is_json(self.path):
             write_json(self.path, self._records)
         else:
-            rows = ([record.get(name, "") for name in self._columns] for record in self._records)
-            text = csv_text([f"{x:.4f}" if isinstance(x, float) else str(x) for x in row] for row in rows)
+            text = csv_text(
+                [row.get(name, "") for name in self._columns] for row in map(_cells, self._records)
+            )
             write_bytes(self.path, self._start + text.encode(errors="backslashreplace"))
+        write_json(
+            self._notes, {"base": _seen_from(self.path.parent.resolve(), self._base), "job": self._job}
+        )
         self._due = began + max(1, 20 * (time.monotonic() - began))
-
-    def finish(self) -> None:
-        """Save what is new. A job that made no caption replaces nothing."""
-        if self._records or not self.path.exists():
-            self.save()
 
 # %% ../../nbs/library/captioners/output.ipynb #412eb82b
 def text_files(photos: Sequence[Path]) -> dict[Path, Path]:
     """The `.txt` file of each photo."""
-    stems = Counter(
-        (folder, neighbour.stem.casefold())
-        for folder in {photo.parent for photo in photos}
-        for neighbour in folder.glob("*")
-        if is_image_name(neighbour)
-    )
-
-    def named(photo: Path) -> str:
-        namesakes = stems[photo.parent, photo.stem.casefold()] - is_image_name(photo)
-        return photo.name if namesakes > 0 else photo.stem
-
-    return {photo: photo.parent / f"{named(photo)}.txt" for photo in photos}
+    files = (file for folder in {photo.parent for photo in photos} for file in folder.glob("*"))
+    neighbours = {*photos, *filter(is_image_name, files)}
+    stems = Counter((photo.parent, photo.stem.casefold()) for photo in neighbours)
+    shared = {photo for photo in photos if stems[photo.parent, photo.stem.casefold()] > 1}
+    return {photo: photo.parent / f"{photo.name if photo in shared else photo.stem}.txt" for photo in photos}
 
 
 def save_beside(caption: Caption, path: Path) -> None:

@@ -14,16 +14,14 @@ import sys
 import warnings
 from collections.abc import Sequence
 from functools import partial
+from importlib import import_module
+from pathlib import Path
 from typing import NoReturn
 
 import click
 
 from .. import __version__
-from .data import cache, check, convert, download
-from .experiment import bench, experiment
-from .models import caption, combine, demo, finish, presets, train
-from .scoring import COMMANDS as SCORING_COMMANDS
-from .scoring import export, report
+from . import data, experiment, models, scoring
 from ..core.errors import CaptionlibError, CaptionlibWarning, printable
 
 # %% ../../nbs/library/cli/main.ipynb #24f2ee66
@@ -38,26 +36,15 @@ def keep_memory_mapped() -> bool:
 # %% ../../nbs/library/cli/main.ipynb #ba7a65ed
 @click.group(
     commands=[
-        demo,
-        download,
-        check,
-        convert,
-        train,
-        finish,
-        presets,
-        combine,
-        caption,
-        *SCORING_COMMANDS,
-        report,
-        export,
-        experiment,
-        cache,
-        bench,
+        *(data.download, data.check, data.convert, data.cache),
+        *(models.demo, models.train, models.finish, models.presets, models.combine, models.caption),
+        *(*scoring.COMMANDS, scoring.report, scoring.export, experiment.experiment, experiment.bench),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(__version__, prog_name="captionlib")
-def commands() -> None:
+@click.option("--import", "modules", multiple=True, metavar="MODULE", help="Import parts of your own first.")
+def commands(modules: tuple[str, ...]) -> None:
     """Train, run and score image captioners.
 
     \b
@@ -65,7 +52,15 @@ def commands() -> None:
       captionlib demo
       captionlib caption dog.jpg holiday/ --model general
       captionlib train data/flickr8k --out runs/first
+      captionlib --import my_decoder train data/flickr8k --out runs/mine --set decoder.name=mine
     """
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))  # last, so that no file here can stand in for a package
+    for module in modules:
+        try:
+            import_module(module.removesuffix(".py").replace("/", ".").lstrip("."))
+        except (ModuleNotFoundError, ValueError) as error:
+            raise CaptionlibError(f"Cannot import {module}, here or among the packages: {error}.") from error
 
 
 def _show_once(shown: set[str], message: Warning | str, *_: object, **__: object) -> None:
@@ -96,9 +91,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
             error.show()
             sys.exit(error.exit_code)
         except click.Abort:
-            _fail(
-                "Interrupted. Training, extraction and downloads resume when the command is run again.", 130
-            )
+            _fail("Interrupted. Training, extraction and downloads resume when they are run again.", 130)
         except (CaptionlibError, OSError) as error:
             _fail(f"Error: {error}", 1)
         except (MemoryError, RuntimeError) as error:  # torch has no one class for running out of memory

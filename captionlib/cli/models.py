@@ -6,30 +6,23 @@
 __all__ = ['train', 'finish', 'presets', 'combine', 'demo', 'caption']
 
 # %% ../../nbs/library/cli/models.ipynb #450cd0b9
+import hashlib
 import json
 import shutil
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..captioners.folder import BUNDLED
+from . import options as shared
 from .data import dataset_options
-from captionlib.cli.options import (
-    beam_option,
-    encoder_option,
-    force_option,
-    json_option,
-    precision_option,
-    print_once,
-    print_validation,
-    search_option,
-    set_option,
-    with_beam,
-)
+from .options import print_once, print_validation, set_option
 from ..core.errors import CaptionlibError, printable, say, warn
+
+if TYPE_CHECKING:
+    from captionlib.captioners.caption import Caption
 
 # %% ../../nbs/library/cli/models.ipynb #e2e5b1a3
 @click.command()
@@ -97,7 +90,7 @@ def presets(name: str | None, settings: dict[str, str]) -> None:
 @click.option("--out", required=True, metavar="RUN", help="A new folder for the combined model.")
 @click.option("--average", is_flag=True, help="Average the weights: only for models of one lineage.")
 @click.option("--data", metavar="DATA", help="Score its validation split, so that `report` takes the result.")
-@encoder_option
+@shared.encoder_option
 @dataset_options
 def combine(
     runs: tuple[str, ...], out: str, average: bool, data: str | None, encoder: str | None, **options: Any
@@ -127,16 +120,9 @@ def combine(
 
 # %% ../../nbs/library/cli/models.ipynb #eba88d28
 @click.command()
-@click.option(
-    "--out",
-    type=click.Path(path_type=Path),
-    default="runs/demo",
-    show_default=True,
-    metavar="DIR",
-    help="Where the scenes, the run and the pictures go.",
-)
-@force_option
-def demo(out: Path, force: bool) -> None:
+@click.option("--out", default="runs/demo", show_default=True, metavar="DIR", help="Where it all goes.")
+@shared.force_option
+def demo(out: str, force: bool) -> None:
     """Train on generated scenes, and draw where the model looks; then caption a real photo.
 
     \b
@@ -145,15 +131,10 @@ def demo(out: Path, force: bool) -> None:
     """
     from captionlib.report.demo import caption_real_photo, run_demo
 
-    found = run_demo(out, force)
-    click.echo(f"{found}\n\nPictures:")
-    for picture in found.pictures:
-        click.echo(f"  {picture}")
-    click.echo(f"\n{caption_real_photo(out)}")
-
-# %% ../../nbs/library/cli/models.ipynb #b7f09024
-if TYPE_CHECKING:
-    from captionlib.captioners.caption import Caption
+    found = run_demo(folder := Path(out).expanduser(), force)
+    pictures = "".join(f"\n  {picture}" for picture in found.pictures)
+    click.echo(f"{found}\n\nThe run, for --model or `report`: {folder / 'run'}\n\nPictures:{pictures}")
+    click.echo(f"\n{caption_real_photo(folder)}")
 
 # %% ../../nbs/library/cli/models.ipynb #1e90b473
 def _print(caption: "Caption") -> None:
@@ -168,29 +149,23 @@ def _print(caption: "Caption") -> None:
 
 @click.command()
 @click.argument("paths", nargs=-1, required=True, metavar="PATH...")
-@click.option(
-    "--model", default=BUNDLED, show_default=True, metavar="RUN", help="general, a run folder or a hub id."
-)
-@click.option(
-    "--out", type=click.Path(path_type=Path), metavar="FILE", help="Also write a .csv or .json file."
-)
+@click.option("--model", metavar="RUN", help="general, a run folder or a hub id.  [default: bundled]")
+@click.option("--out", metavar="FILE", help="Also write a .csv or .json file.")
 @click.option("--txt", is_flag=True, help="Also write a .txt beside each photo that has none.")
 @click.option("--resume", is_flag=True, help="Skip the photos whose captions --out and --txt have saved.")
 @click.option("--sentences", is_flag=True, help="A capital, a full stop, and each word in its usual case.")
-@click.option(
-    "--match", is_flag=True, help="Give each caption's match with its photo, and flag the low ones."
-)
-@click.option("--allow-loops", is_flag=True, help="Keep a caption that is a loop, as `evaluate` does.")
-@encoder_option
-@beam_option
-@search_option
-@precision_option
-@json_option
-@force_option
+@click.option("--match", is_flag=True, help="Give each caption's match with its photo, and flag low ones.")
+@click.option("--allow-loops", is_flag=True, help="Keep a caption that is a loop, as validation does.")
+@shared.encoder_option
+@shared.beam_option
+@shared.search_option
+@shared.precision_option
+@shared.json_option
+@shared.force_option
 def caption(
     paths: tuple[str, ...],
-    model: str,
-    out: Path | None,
+    model: str | None,
+    out: str | None,
     txt: bool,
     resume: bool,
     encoder: str | None,
@@ -212,42 +187,41 @@ def caption(
       captionlib caption holiday/ --model runs/fast --out holiday.csv --resume
       captionlib caption dog.jpg --beam 5 --set groups=5 --set diversity=0.5 --set n_best=5
     """
-    if out and out.suffix.lower() not in (".csv", ".json"):
+    if out and Path(out).suffix.lower() not in (".csv", ".json"):
         raise click.BadParameter(f"{out} must end in .csv or .json.", param_hint="--out")
     if resume and not (out or txt):
         raise click.UsageError("--resume needs --out or --txt, to see what is done.")
     from captionlib.captioners import output
     from captionlib.captioners.captioner import Captioner
-    from captionlib.core.config import override, require
-    from captionlib.core.files import check_output, keeping_old
+    from captionlib.captioners.folder import BUNDLED, WEIGHTS_FILE, model_folder_of
+    from captionlib.core.config import override, require, to_dict
+    from captionlib.core.files import check_output, keeping_old, locked, user_path
 
-    photos = output.list_photos(paths)
+    photos, table, records = output.list_photos(paths), None, list[dict[str, Any]]()
     require(bool(photos), "There is nothing to caption.")
     check_output(out, output.holds_own_captions, photos, force)
-    table = output.CaptionFile(out, resume, delivery["match"]) if out else None
-    texts = output.text_files(photos) if txt else {}
-    if resume:
-        total = len(photos)
-        photos = [
-            one for one in photos if (table and not table.has(one)) or (txt and not texts[one].exists())
-        ]
-        say(f"{total - len(photos):,} of {total:,} photos are already done.")
-    captioner = Captioner.load(model, encoder=encoder, precision=precision)
-    search = override(captioner.search, with_beam(settings, beam))
-    if click.get_current_context().get_parameter_source("model") == click.core.ParameterSource.DEFAULT:
+    folder = model_folder_of(model or BUNDLED)
+    captioner = Captioner.load(folder, encoder=encoder, precision=precision)
+    search = override(captioner.search, shared.with_beam(settings, beam))
+    if model is None:
         click.echo("The default model knows little but people and dogs: try --model general.", err=True)
-
-    records: list[dict[str, Any]] = []
+    texts = output.text_files(photos) if txt else {}
     try:
         with ExitStack() as ending:
+            if out:
+                path, weights = user_path(out), hashlib.sha256((folder / WEIGHTS_FILE).read_bytes())
+                busy = f"Another job is writing {out}. Wait for it, or give --out another file."
+                ending.enter_context(locked(path.with_name(f".{path.name}.lock"), busy))
+                job = {"the model's checksum": weights.hexdigest()[:12], **to_dict(search), **delivery}
+                table = output.CaptionFile(path, job, resume)
+                ending.enter_context(nullcontext() if resume else keeping_old(path))
+                ending.callback(table.save)
+            if resume:
+                left = [x for x in photos if (table and not table.has(x)) or (txt and not texts[x].exists())]
+                say(f"{len(photos) - len(left):,} of {len(photos):,} photos are already done.")
+                photos = left
             if as_json:
-                ending.callback(
-                    lambda: click.echo(printable(json.dumps(records, indent=1, ensure_ascii=False)))
-                )
-            if table:
-                if not resume:
-                    ending.enter_context(keeping_old(table.path))
-                ending.callback(table.finish)
+                ending.callback(lambda: print_once(json.dumps(records, indent=1, ensure_ascii=False)))
             for one in captioner.stream(photos, search, lambda _, error: warn(str(error)), False, **delivery):
                 records.append(output.as_record(one))
                 if table:

@@ -142,6 +142,7 @@ class Registry:
         return self._own[name] if wanted and self.origin(name) else self._built_in[name]
 
     def module_of(self, name: str) -> str | None:
+        """The module that defines a user's part. None for any other name."""
         return self._own[name].__module__ if name in self._own else None
 
     def origin(self, name: str, part: Any = None) -> Origin | None:

@@ -135,7 +135,7 @@ class RunConfig:
     finetune: StageConfig = StageConfig()
     self_critical: SelfCriticalConfig = SelfCriticalConfig()
     adversarial: AdversarialConfig = AdversarialConfig()
-    select_by: Literal["cider", "bleu4"] = "cider"  # the validation score that picks the best epoch
+    select_by: str = "cider"  # the metric that picks the best epoch, such as bleu4 or one of your own
     glove: str | None = None  # a file of word vectors to start the embeddings from
     start_from: str | None = None  # a model or run folder, a hub id, "bundled" or "general"
     precision: Literal["auto", "float32", "bfloat16"] = "auto"  # auto: bfloat16 if the hardware has it

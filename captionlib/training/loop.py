@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from ..captioners.captioner import Captioner
+from ..core.config import require
 from ..core.errors import CaptionlibError, say
 from ..data.dataset import ImageId
 from ..decoders.contract import Decoder
@@ -25,7 +26,7 @@ from ..features.batches import Captions
 from ..features.cache import Stored
 from ..features.devices import autocast, seeded
 from ..features.encoders import Features
-from ..metrics.catalogue import WITHOUT_JAVA
+from ..metrics.catalogue import WITHOUT_JAVA, find_metric
 from .checkpoint import Checkpoint, History, Position
 from .config import KEEPS_LAST_EPOCH, StageConfig
 from .data import Batch, MicroBatch, TrainingData
@@ -132,7 +133,8 @@ def validate(objective: Objective, data: TrainingData) -> tuple[dict[str, float]
     """The validation scores and losses, and the captions that were scored."""
     own, wrong = losses_on(objective, data, "val")
     captions = data.caption_validation()
-    scores = score(captions, data.references, WITHOUT_JAVA)
+    scores = score(captions, data.references, [*WITHOUT_JAVA, metric := data.config.select_by])
+    require(metric in scores, f"select_by={metric} cannot be scored here. {scores.unavailable.get(metric)}")
     return {**scores, "val_loss": own, "wrong_photo_loss": wrong}, captions
 
 # %% ../../nbs/library/training/loop.ipynb #c8c5a79c
@@ -198,7 +200,8 @@ def best_line(history: History, metric: str) -> dict[str, Any]:
     """The epoch whose model a run keeps: the latest of those with the best validation score."""
     if history[-1]["stage"] in KEEPS_LAST_EPOCH:
         return history[-1]
-    return max(history[::-1], key=lambda line: float(line[metric]))
+    best = max if find_metric(metric).higher_is_better else min
+    return best(history[::-1], key=lambda line: float(line[metric]))
 
 
 def _count_steps(unread: list[tuple[int, Statistics]], at: Position, data: TrainingData) -> float:

@@ -4,8 +4,7 @@
 
 # %% auto #0
 __all__ = ['FORMAT', 'CONFIG_FILE', 'HISTORY_FILE', 'SCORES_FILE', 'CHECKPOINT_FILE', 'CURVES_FILE', 'Predictions',
-           'digest_split', 'current_command', 'split_file', 'Run', 'history_panels', 'draw_history', 'files_of_a_run',
-           'begin']
+           'digest_split', 'current_command', 'split_file', 'Run', 'history_panels', 'draw_history']
 
 # %% ../../nbs/library/training/run.ipynb #5769235b
 import hashlib
@@ -31,7 +30,7 @@ from captionlib.captioners.folder import (
     read_versioned,
 )
 from ..captioners.trained_on import TrainedOn
-from ..core.config import from_dict, require, to_dict
+from ..core.config import from_dict, require
 from ..core.drawing import Curves, draw_curves, png_bytes
 from ..core.errors import CaptionlibError, errors_in, say
 from ..core.files import PARTIAL_SUFFIX, locked, read_bytes, read_json, write_bytes, write_json
@@ -340,11 +339,3 @@ def history_panels(histories: Mapping[str, History]) -> dict[str, Curves]:
 def draw_history(histories: Mapping[str, History]) -> "Figure":
     """Curves of the loss and the validation scores, for one run or several."""
     return draw_curves(history_panels(histories))
-
-# %% ../../nbs/library/training/run.ipynb #tmpshim2
-def files_of_a_run(folder: Path) -> list[str]:
-    return Run(folder).work
-
-
-def begin(run: Run, config: RunConfig, dataset: Dataset) -> None:
-    run.begin(to_dict(config), dataset)

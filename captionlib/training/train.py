@@ -21,7 +21,15 @@ from ..captioners.trained_on import TrainedOn
 from ..core import migrate
 from ..core.config import differences, flatten, override, require, to_dict
 from ..core.errors import CaptionlibError, errors_in, say, warn
-from ..core.registry import ENCODERS, REGISTRIES, REWARDS, Origin, require_imported
+from captionlib.core.registry import (
+    DECODERS,
+    ENCODERS,
+    METRICS,
+    REGISTRIES,
+    REWARDS,
+    Origin,
+    require_imported,
+)
 from ..data.check import describe_pairs
 from ..data.dataset import Dataset, id_key
 from ..data.glove import load_glove
@@ -30,7 +38,7 @@ from ..data.vocabulary import Vocabulary
 from ..decoders.contract import Decoder, build_decoder
 from ..decoders.gpt2 import GPT2Config
 from ..decoders.speedups import speed_up
-from ..evaluation.evaluate import score
+from ..evaluation.evaluate import score, usable, with_validation
 from captionlib.features.devices import (
     choose_precision,
     describe_hardware,
@@ -49,8 +57,6 @@ from .loop import Likelihood, Objective, TrainingState, best_line, fit
 from .objectives import FineTuning, SelfCritical
 from .processes import Processes, join_processes
 from .run import Run
-from .run import current_command as current_command
-from .start import usable, with_validation
 
 # %% ../../nbs/library/training/train.ipynb #2f04fc7c
 def _new_decoder(config: RunConfig, vocabulary: Vocabulary, channels: int) -> Decoder:
@@ -126,10 +132,11 @@ def _dataset_for(run: Run, data: Dataset | str | Path) -> Dataset:
 
 
 def _origins(config: RunConfig) -> list[Origin]:
-    """Those of a run's parts that are the user's own."""
-    names = {"decoder": config.decoder.name, "encoder": config.encoder.name, "metric": config.select_by}
-    names |= {"reward": config.self_critical.reward} if config.self_critical.epochs else {}
-    return [origin for kind, name in names.items() if (origin := REGISTRIES[kind].origin(name))]
+    """Those of a run's parts that are the user's own. An unknown name is refused."""
+    names = {DECODERS: config.decoder.name, METRICS: config.select_by}
+    names |= {REWARDS: config.self_critical.reward} if config.self_critical.epochs else {}
+    origins = [registry.origin(name, registry[name]) for registry, name in names.items()]
+    return list(filter(None, [*origins, ENCODERS.origin(config.encoder.name)]))
 
 
 def _require_same_code(run: Run) -> None:
@@ -164,7 +171,7 @@ def _end(run: Run, dataset: Dataset, processes: Processes, **facts: Any) -> None
         "peak_memory": peak_memory(),
         "best": {"stage": best["stage"], "epoch": best["epoch"]},
     }
-    run.end({"val": (score(captions, scored, WITHOUT_JAVA), None)}, record)
+    run.end({"val": (score(captions, scored, [*WITHOUT_JAVA, config.select_by]), None)}, record)
     if "val_loss" in best and (added := best["wrong_photo_loss"] - best["val_loss"]) < LEAST_USE_OF_PHOTOS:
         warn(
             f"The model in {run.folder} ignores its photos: the wrong photo adds only {added:.3f} to its "
@@ -198,7 +205,6 @@ def _gives_more(old: RunConfig, key: str, before: Any, after: Any) -> bool:
 
 def _take_up(run: Run, config: RunConfig, dataset: Dataset) -> None:
     """Check that a folder holds the run asked for, and let that go on if `config` gives it more to do."""
-    _require_same_code(run)
     changes = {
         key: pair for key, pair in differences(run.config, config).items() if key not in FREE_ON_RESUME
     }
@@ -321,12 +327,13 @@ def train(
     started = time.monotonic()
     config, run, processes = _anchored(make_config(preset, settings)), Run(out), join_processes()
     check_trackers(config.trackers)
-    if config.self_critical.epochs:
-        _ = REWARDS[config.self_critical.reward]  # a wrong name is refused before the first stage
+    if resumed := run.exists and run.work:
+        _require_same_code(run)
+    origins = list(map(to_dict, _origins(config)))
     dataset = _dataset_for(run, data)
     for note in (*dataset.notes, describe_pairs(dataset)):
         say(note)
-    training, resumed = with_texts(dataset, config.texts), run.exists and run.work
+    training = with_texts(dataset, config.texts)
     fixed = (settings or {}) if isinstance(preset, str) else flatten(config)
     fitted = run.record.get("fitted", {}) if resumed else fit_to_captions(config, training.captions, fixed)
     if changes := {key: value for key, value in fitted.items() if key not in fixed}:
@@ -336,7 +343,7 @@ def train(
         if processes.is_main_process and resumed:
             _take_up(run, config, dataset)
         elif processes.is_main_process:
-            texts, origins = digest_texts(dataset, config.texts), list(map(to_dict, _origins(config)))
+            texts = digest_texts(dataset, config.texts)
             precision = choose_precision(config.precision, processes.device)
             run.begin(to_dict(config), dataset, texts, precision=precision, fitted=fitted, origins=origins)
         processes.wait_for_everyone()
