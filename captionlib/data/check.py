@@ -116,18 +116,18 @@ def _remarks(dataset: Dataset, lengths: Sequence[int], max_words: int) -> Iterat
     if wordless := lengths.count(0):
         yield f"Captions with no words: {wordless:,}."
     if long := sum(length > max_words for length in lengths):
-        yield f"Captions that training cuts at {max_words} words: {long:,}."
+        yield f"Captions that this vocabulary cuts at {max_words} words: {long:,}."
 
 
 def check(dataset: Dataset, vocabulary: VocabularyConfig | None = None, *, photos: bool = True) -> DataCheck:
     """Count a dataset, measure its captions and, with `photos`, decode every photo and look for leaks."""
-    config = vocabulary or VocabularyConfig()
     if photos:
         dataset, fingerprints = _decode_all(dataset)
         dataset = replace(dataset, problems=(*dataset.problems, *_leaks(dataset, fingerprints)))
     lengths = [len(split_words(caption)) for caption in dataset.captions]
     if not any(lengths):
         raise CaptionlibError(f"{dataset.name or 'The dataset'} has no caption with a word in it.")
+    config = vocabulary or VocabularyConfig(max_words=max(lengths))  # as training fits it
     captions = {split: dataset.split(split).captions for split in dataset.splits if split in SPLITS}
     built = Vocabulary.build(captions.get("train", dataset.captions), config)
     return DataCheck(

@@ -66,7 +66,7 @@ def open_zip(path: Path) -> Iterator[zipfile.ZipFile]:
 def files_in(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
     """The files of an archive, without its folders and what systems leave in them."""
     files = [entry for entry in archive.infolist() if entry.filename and not entry.is_dir()]
-    return [entry for entry in files if not any(map(LITTER.fullmatch, entry.filename.split("/")))]
+    return [entry for entry in files if not any(map(LITTER.fullmatch, Path(entry.filename).parts))]
 
 
 def _require_space(folder: Path, needed: int) -> None:

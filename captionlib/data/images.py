@@ -200,8 +200,8 @@ def load_image(photo: Photo, at_least: int | None = None) -> Image.Image:
     `at_least` is the side that the caller will shrink the image to. It lets a much larger JPEG be
     decoded at a reduced size. Safe to call from many threads.
     """
-    is_path = isinstance(photo, str | os.PathLike)
-    name = photo if is_path else getattr(photo, "filename", "") or getattr(photo, "name", "") or "in memory"
+    name = getattr(photo, "filename", "") or getattr(photo, "name", "") or "in memory"
+    name = os.fspath(photo) if isinstance(photo, str | os.PathLike) else name
     try:
         image = _read(photo, name, at_least)
     except Exception as error:  # decoders report a damaged file with almost any type of exception

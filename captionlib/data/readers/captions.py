@@ -53,9 +53,19 @@ def cell_text(cell: object) -> str:
 
 # %% ../../../nbs/library/data/readers/captions.ipynb #c7cebf6c
 _ASSISTANT = {"assistant", "gpt", "model", "bot", "ai", "chatgpt"}
-_CAPTION_KEYS = ("raw", "caption", "captions", "text", "sentence", "description", "assistant")
+_CAPTION_KEYS = (
+    "raw",
+    "caption",
+    "captions",
+    "text",
+    "sentence",
+    "description",
+    "assistant",
+    "generated_text",
+)
 _TURN_KEYS = ("content", "value", "text", "parts")
 _NAME_KEYS = ("path", "file_name", "filename", "image", "image_url", "url")
+_SHORT_WORD = re.compile("(?i)..?|the|and|are|with|two|three|some|his|her|near|over|for|from")
 _NAME_IN_TAG = re.compile(r'(?<=<img>)[^<]+(?=</img>)|(?<=<image>)[^<]+(?=</image>)|(?<=<img src=")[^"]+')
 
 
@@ -66,7 +76,7 @@ def _first(record: Mapping[str, Any], keys: Sequence[str]) -> Any:
 def _is_split(items: Sequence[Any], inside: bool) -> bool:
     """Whether a list holds the words of one caption, and not several captions."""
     are_words = len(items) > 1 and all(isinstance(item, str) and len(item.split()) == 1 for item in items)
-    return are_words and (inside or any(len(item) <= 2 or item.lower() == "the" for item in items))
+    return are_words and (inside or any(map(_SHORT_WORD.fullmatch, items)))
 
 
 def cell_captions(cell: Any, inside: bool = False) -> list[str]:
@@ -103,13 +113,13 @@ _PROMPT = re.compile(
     r"|\bASSISTANT:|(?:^|[\n>]|### )\s?Assistant:|\[/INST\]|</think>)"
 )
 _TOKEN = re.compile(
-    r"(?i)<(box|quad|img)>[^<]*</\1>|<\|box_start\|>[^<]*"
-    r"|<(?!/?(?:unk|oov|person|script|style|[abiu]|br|em|strong|div|span|h\d)/?>)[|｜/]?[a-z][\w▁|｜/-]{0,40}>"
+    r"(?i)<(box|quad|img)>[^<]*</\1>|<\|box_start\|>[^<]*|\x1b\[[\d;]*m"
+    r"|<(?!/?(?:unk|oov|person|script|style|[abiu]|br|em|strong|div|span|h\d)/?>)[|｜/]?(?:[a-z]|0x)[\w▁|｜/-]{0,40}>"
     r"|\[(?:sos|eos|bos|pad|cls|sep|unused\d+)\]|^\[start\]|\[end\](?=\W*$)|\b(?:(?:start|end)_?seq|ssss|eeee)\b"
 )
-_MARKUP = re.compile(r"(?m)\*\*(?=\S)([^*\n]+)\*\*|^#{1,4} (?=.*\n)")
+_MARKUP = re.compile(r"(?m)\*\*(?=\S)([^*\n]+)\*\*|^#{1,4} (?=.*\n)|(?<=\n) *[*•] ")
 _SEAM = re.compile(r"(?<=\w)@@ (?=\w)|(?<=\w) ##(?=\w)")
-_ANY_SIGN = re.compile(r"[<\[*#@▁Ġ\n]|(?i:seq|ssss|eeee|assistant:)")  # spares most captions the rest
+_ANY_SIGN = re.compile(r"[<\[*#@▁Ġ\n\x1b]|(?i:seq|ssss|eeee|assistant:)")  # spares most captions the rest
 
 
 def strip_markers(text: str) -> str:
@@ -124,7 +134,7 @@ def strip_markers(text: str) -> str:
 # %% ../../../nbs/library/data/readers/captions.ipynb #0818b900
 _PLAIN_MARKERS = (
     re.compile(r"(?i)^(?:sos|bos|start)\s+(?=\S)"),
-    re.compile(r"(?i)(?<=\S)\s(?:eos|end)(?:\s(?:eos|pad))*\s?\.?\s?$"),
+    re.compile(r"(?i)(?<=\S)\s(?:eos|end)(?:\s(?:eos|pad)){0,99}\s?\.?\s?$"),
 )
 _SEPARATOR = re.compile(r"(?i)&&|\|\|+|(?:<sep>|\[sep\])(?=\s*\w)|<(?:end|eos|/s)>\s*<(?:start|sos|bos|s)>")
 _LIKE_A_SEPARATOR = re.compile(r"&&|\||;;|<br\s?/?>| ; | // |(?<=\S)\r?[\t\n](?=\S)")

@@ -101,7 +101,7 @@ class _Column:
 
     @property
     def has_words(self) -> bool:
-        is_name = any(map(self.mostly, (names_image, is_id, WEB_ADDRESS.match)))
+        is_name = self.mostly(lambda text: names_image(text) or is_id(text) or WEB_ADDRESS.match(text))
         return are_sentences(self.values) or (self.mostly(re.compile(r"[^\W\d]").search) and not is_name)
 
     def __str__(self) -> str:
@@ -187,8 +187,11 @@ def _prediction_columns(columns: Sequence[_Column], prose: Sequence[_Column]) ->
     others = [one for one in prose if not _headed([one], _TRUTH, "(alternative|token|prompt|question)s?")]
     usable = [column for column in columns if not column.mostly(_NO_CAPTION.search)]
     headed = _headed(usable, *_CAPTIONS) or _headed(columns, *_CAPTIONS)
-    either = [column for column in columns if column in headed or column in others]
-    return _headed(columns, *_PREDICTIONS) or either or [one for one in columns if one.has_words]
+    named = _headed(columns, *_PREDICTIONS)
+    if any(column.has_words for column in named):
+        return named
+    either = [column for column in columns if column in (*named, *headed, *others)]
+    return either or [column for column in columns if column.has_words]
 
 
 def _reference_columns(columns: Sequence[_Column], prose: Sequence[_Column]) -> list[_Column]:

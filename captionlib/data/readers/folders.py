@@ -47,6 +47,10 @@ def _find_sidecars(photos: Photos, pattern: str) -> dict[str, dict[Path, str]]:
     return {suffix: files for suffix, files in found.items() if files}
 
 
+def _is_wrapped(text: str) -> bool:
+    return text[:1].isupper() and text.endswith(".") and bool(re.search(r"[\w,] *\n[a-z]", text))
+
+
 def _read_kind(folder: Path, suffix: str, files: dict[Path, str], options: ReadOptions) -> Listing:
     joined, records = Listing(str(folder / f"*{suffix}"), sources=list(map(str, files))), []
     if suffix != ".json" and options.names_a_column:
@@ -58,9 +62,9 @@ def _read_kind(folder: Path, suffix: str, files: dict[Path, str], options: ReadO
             if suffix == ".json":
                 value = parse_captions(text, str(path))
                 records.append({**(value if isinstance(value, dict) else {"caption": value}), "image": photo})
-            elif re.search(r"\n\s*\n", text):
+            elif re.search(r"\n\s*\n", text) or _is_wrapped(text):
                 listing.add(Entry(photo, [text]))
-                listing.guesses.append(f"{joined.file}: paragraphs between blank lines make one caption.")
+                listing.guesses.append(f"{joined.file}: paragraphs and wrapped lines make one caption.")
             else:
                 listing.add(Entry(photo, [line.strip() for line in text.split("\n") if line]))
         except CaptionlibError as error:
@@ -269,7 +273,7 @@ def read_folder(folder: Path, files: Sequence[Path], photos: Photos, options: Re
     elif not chosen:
         reasons = "".join(f"\n  {errors[Path(path)]}" for path in (unclear or list(map(str, errors)))[:5])
         remedy = " To read a file of any name, pass --caption-files." * (pattern == "*" and not errors)
-        raise CaptionlibError(f"Found no captions in {folder / pattern}.{remedy}{reasons}")
+        raise CaptionlibError(f"Found no captions in {folder / pattern.removesuffix('*')}.{remedy}{reasons}")
     for suffix, kind in sidecars.items():
         if (count := len({*map(str, kind)} - {*chosen[0].sources})) and (listings or suffix != ".json"):
             remedy = f"To read those instead, pass --caption-files '*{suffix}'."
