@@ -25,8 +25,8 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils.flop_counter import FlopCounterMode
 
 from .captioners.captioner import SEARCH_BATCH, Captioner
-from .core.config import from_dict
-from .core.errors import CaptionlibError, say, suggest
+from .core.config import from_dict, require
+from .core.errors import say, suggest
 from .core.files import write_json
 from .core.tables import Table
 from .data.vocabulary import END, SPECIAL_WORDS, START, Vocabulary
@@ -161,9 +161,8 @@ def training(model: Captioner, folder: Path, quick: bool) -> tuple[Work, float]:
     images, device = 2 if quick else 20, model.encoder.device
     features, captions = random_features(images, device), random_captions(images)
     operations = count_operations(lambda: deepcopy(model.decoder).loss(features, captions).backward())
-    step = training_step(
-        Likelihood(model), [MicroBatch(list(range(images)), features, captions)], StageConfig()
-    )
+    micro_batch = MicroBatch(list(range(images)), features, captions)
+    step = training_step(Likelihood(model), [micro_batch], StageConfig())
     return Work(step, len(captions.words)), operations / len(captions.words)
 
 
@@ -211,10 +210,8 @@ def choose_stages(wanted: Sequence[str]) -> list[str]:
     aliases = {name: {name, *name.split("-")} for name in STAGES}
     known = sorted(set().union(*aliases.values()))
     for word in wanted:
-        if word not in known:
-            raise CaptionlibError(
-                f"There is no stage {word!r}.{suggest(word, known)} The stages are {', '.join(STAGES)}."
-            )
+        hint = f"{suggest(word, known)} The stages are {', '.join(STAGES)}."
+        require(word in known, f"There is no stage {word!r}.{hint}")
     return [name for name in STAGES if not wanted or aliases[name] & set(wanted)]
 
 # %% ../nbs/library/bench.ipynb #5e573eee

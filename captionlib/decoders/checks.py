@@ -88,9 +88,7 @@ def _check_teacher_forcing(decoder: Decoder) -> None:
 def _checked_step(decoder: Decoder, memory: Tensors, state: Tensors, words: Tensor, images: int) -> Step:
     for kind, tensors, rows in (("memory", memory, images), ("state", state, len(words))):
         for name, tensor in tensors.items():
-            _expect(
-                tensor.shape[:1] == (rows,), f"{kind}[{name!r}] must have {rows} rows, not {tensor.shape}"
-            )
+            _expect(tensor.shape[:1] == (rows,), f"{kind}[{name!r}] must have {rows} rows: {tensor.shape}")
     given = [*memory.values(), *state.values()]
     before = [tensor.clone() for tensor in given]
     step = decoder.step(memory, state, words)
@@ -142,9 +140,7 @@ def _check_learning(decoder: Decoder, steps: int = 400) -> list[float]:
     optimiser = torch.optim.Adam(decoder.parameters(), lr=1e-2)
     accuracies: list[float] = []
     while 1.0 not in accuracies:
-        _expect(
-            len(accuracies) < steps, f"it cannot learn three captions in {steps} steps. Is the image used?"
-        )
+        _expect(len(accuracies) < steps, f"it cannot learn 3 captions in {steps} steps. Is the image used?")
         optimiser.zero_grad()
         decoder.train().loss(features, captions).backward()
         optimiser.step()

@@ -115,9 +115,7 @@ class Decoder(nn.Module, ABC):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        require(
-            not hasattr(cls, "teach"), f"{cls.__name__}.teach is never called: rename it `teacher_force`."
-        )
+        require(not hasattr(cls, "teach"), f"{cls.__name__}.teach is not called: rename it `teacher_force`.")
 
     def __init__(self, config: DecoderConfig, words: int, channels: int) -> None:
         super().__init__()

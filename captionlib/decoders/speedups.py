@@ -101,10 +101,9 @@ class _UnrolledLinear(nn.Module):
 
 
 def _unrolled(decoder: Recurrent, words: Tensor, sizes: list[int]) -> Any:
-    distinct, which = (
-        to_device(one, decoder.output.weight.device) for one in words.unique(return_inverse=True)
-    )
-    vectors = decoder.embedding(distinct)
+    distinct, which = words.unique(return_inverse=True)  # on the CPU, so that no shape waits for a GPU
+    device = decoder.embedding.weight.device
+    vectors, which = decoder.embedding(to_device(distinct, device)), to_device(which, device)
     layers = {
         layer: _UnrolledLinear(layer, vectors[:, :0] if depth else vectors, which, sizes)
         for depth, cell in enumerate(decoder.stack.cells)
@@ -114,14 +113,12 @@ def _unrolled(decoder: Recurrent, words: Tensor, sizes: list[int]) -> Any:
     return with_parts(decoder, layers.get)
 
 
-def _unrolled_teacher_force(
-    self: Recurrent, memory: Tensors, captions: Captions, attention: bool = False
-) -> Any:
+def _teacher_force(self: Recurrent, memory: Tensors, captions: Captions, attention: bool = False) -> Any:
     packed = pack_by_step(captions)
     return type(self).teacher_force(_unrolled(self, packed.inputs, packed.sizes), memory, captions, attention)
 
 
-def _unrolled_step(self: Recurrent, memory: Tensors, state: Tensors, words: Tensor) -> Any:
+def _step(self: Recurrent, memory: Tensors, state: Tensors, words: Tensor) -> Any:
     pays = not self.training and _is_eager_on_cpu(words) and len(words) >= 16
     return type(self).step(_unrolled(self, words, [len(words)]) if pays else self, memory, state, words)
 
@@ -160,7 +157,7 @@ def speed_up_search(decoder: Decoder) -> None:
     """Make a decoder's `step` faster. No weight or weight's name changes."""
     _swap(decoder, nn.Tanh, lambda _: CheapTanh())
     if _can_unroll(decoder):
-        vars(decoder)["step"] = MethodType(_unrolled_step, decoder)
+        vars(decoder)["step"] = MethodType(_step, decoder)
 
 
 use_cheap_tanh = speed_up_search
@@ -174,4 +171,4 @@ def speed_up(decoder: Decoder) -> None:
         if decoder.embedding.weight.is_cuda if decoder.config.compile is None else decoder.config.compile:
             _compile_advance(decoder)
         elif _can_unroll(decoder):
-            vars(decoder)["teacher_force"] = MethodType(_unrolled_teacher_force, decoder)
+            vars(decoder)["teacher_force"] = MethodType(_teacher_force, decoder)

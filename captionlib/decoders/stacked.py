@@ -30,10 +30,7 @@ class StackedConfig(TransformerConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(
-            self.predict in ("mean", "last"),
-            f"The decoder's predict must be 'mean' or 'last', not {self.predict!r}.",
-        )
+        require(self.predict in ("mean", "last"), f"predict must be mean or last, not {self.predict!r}.")
 
 # %% ../../nbs/electives/stacked_attention.ipynb #fd94ef28
 @register("stacked")

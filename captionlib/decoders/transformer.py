@@ -308,7 +308,5 @@ class Transformer(Decoder):
     def inherit(self, other: Decoder) -> None:
         """Copy another Transformer's weights. Shapes do not show the number of heads, so it is compared."""
         heads = other.config.heads if isinstance(other, Transformer) else self.config.heads
-        require(
-            heads == self.config.heads, f"The earlier decoder has {heads} heads. Set decoder.heads={heads}."
-        )
+        require(heads == self.config.heads, f"The old decoder's heads differ. Set decoder.heads={heads}.")
         super().inherit(other)

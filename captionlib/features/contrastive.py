@@ -6,7 +6,6 @@
 __all__ = ['SIGLIP', 'CLIP', 'ContrastiveModel', 'TextToImage']
 
 # %% ../../nbs/library/features/contrastive.ipynb #de9ce011
-import hashlib
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -21,7 +20,7 @@ from ..core.errors import progress
 from ..data.images import Photo
 from .cache import open_features
 from .devices import best_device, choose_precision
-from .encoders import Encoder, EncoderConfig
+from .encoders import Encoder, EncoderConfig, digest_weights
 from .extraction import encode_photos
 from .hub import load_pretrained, load_tokenizer, model_folder, read_settings
 from .loading import load_encoder
@@ -50,10 +49,7 @@ class ContrastiveModel:
         folder = model_folder(name, tokenizer=True, flag="`--photo-model FOLDER` to score")
         settings = read_settings(folder / "config.json")
         self.kind = str(settings.get("model_type"))
-        require(
-            self.kind in _CLASSES,
-            f"{name} is of the type {self.kind!r}, which has no text tower. Choose SigLIP or CLIP: {SIGLIP}.",
-        )
+        require(self.kind in _CLASSES, f"{name} ({self.kind}) has no text tower. Choose SigLIP or CLIP.")
         model = load_pretrained(_CLASSES[self.kind], folder, settings)
         self._tower = model.text_model.to(self.device, getattr(torch, self.precision))
         self._project_image = getattr(model, "visual_projection", nn.Identity())
@@ -82,7 +78,8 @@ class ContrastiveModel:
     def image_vectors(self, paths: Sequence[str | Path]) -> Tensor:
         """A unit vector for each photo, (B, D)."""
         store = open_features(self.encoder, paths, cache=self.cache, precision=self.precision)
-        return self.from_pooled(store.read(range(len(store)), grid=False)[0])
+        parts = torch.arange(len(store)).split(256)
+        return self.from_pooled(torch.cat([store.read(some, grid=False)[0] for some in parts]))
 
     def count_cut(self, texts: Sequence[str]) -> int:
         """How many of these texts are longer than `max_tokens`, so that their ends go unread."""
@@ -130,10 +127,8 @@ class ContrastiveModel:
     def _entry(self) -> CacheEntry:
         settings = self._settings
         shape = (self.kind, settings.num_attention_heads, settings.hidden_act, settings.layer_norm_eps)
-        fingerprint = hashlib.sha256(repr(shape).encode())
-        for weights in self._tower.state_dict().values():
-            fingerprint.update(weights.cpu().contiguous().view(torch.uint8).numpy().data)
-        return CacheEntry(fingerprint.hexdigest(), 2 * self._width, f"{self.name}, texts, {self.precision}")
+        description = f"{self.name}, texts, {self.precision}"
+        return CacheEntry(digest_weights(shape, self._tower), 2 * self._width, description)
 
 # %% ../../nbs/library/features/contrastive.ipynb #5f460f43
 class TextToImage:

@@ -53,9 +53,7 @@ def explained(problem: str, remedy: str) -> Iterator[None]:
 # %% ../../nbs/library/features/hub.ipynb #46e0132f
 _WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
 _OPTIONAL = ("preprocessor_config.json", "tokenizer_config.json", _INDEX, "trained_on.safetensors")
-_ANOTHER_KIND = (
-    "It is another kind of model, or its weights are pickles (.bin, .pth), which are never opened."
-)
+_ANOTHER_KIND = "It is another kind of model, or has only pickles (.bin, .pth), which are never opened."
 
 
 def is_hub_id(name: str) -> bool:
@@ -125,21 +123,17 @@ def hub_snapshot(repository: str, needed: Sequence[str], how: str) -> Path:
                 "Check the spelling; for a private or gated model, log in with `hf auth login`."
             ) from error
         except OSError as error:
-            message = (
-                f"Cannot save {repository}: {error.strerror}. Set HF_HOME to a writable folder with room."
-            )
+            message = f"Cannot save {repository}: {error.strerror}. Set HF_HOME to another folder."
             require(error.errno not in (errno.ENOSPC, errno.EACCES, errno.EROFS), message)
             raise
     require(not _lacking(folder, needed), f"The hub's {repository} has no {_WEIGHTS}. {_ANOTHER_KIND}")
     return folder
 
 # %% ../../nbs/library/features/hub.ipynb #dbd47b9e
-_ENCODER_FLAGS = "`--set encoder.name=FOLDER` to train, `--encoder FOLDER` with a saved model"
+_FOR_ENCODER = "`--set encoder.name=FOLDER` to train, `--encoder FOLDER` with a saved model"
 
 
-def model_folder(
-    name: str, weights: bool = True, tokenizer: bool = False, flag: str = _ENCODER_FLAGS
-) -> Path:
+def model_folder(name: str, weights: bool = True, tokenizer: bool = False, flag: str = _FOR_ENCODER) -> Path:
     """The folder with a network's settings and what else is asked for. `name` is a folder or a hub id."""
     needed = ["config.json", *["tokenizer.json"] * tokenizer, *[_WEIGHTS] * weights]
     if not (folder := Path(name).expanduser()).is_dir():
@@ -168,11 +162,7 @@ def load_pretrained(class_name: str, folder: Path, settings: dict[str, Any]) -> 
     from transformers.utils import logging
 
     model_class = getattr(transformers, class_name)
-    with (
-        explained(f"Cannot load the model in {folder}", "Download it again."),
-        quiet_libraries(),
-        ExitStack() as restore,
-    ):
+    with explained(f"Cannot load {folder}", "Download it again."), quiet_libraries(), ExitStack() as restore:
         if logging.is_progress_bar_enabled():
             logging.disable_progress_bar()
             restore.callback(logging.enable_progress_bar)

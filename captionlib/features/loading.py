@@ -106,9 +106,7 @@ def _timm_source(config: EncoderConfig) -> str | Path:
     if not config.pretrained:
         return name
     repository = getattr(timm.models.get_pretrained_cfg(name), "hf_hub_id", None)
-    require(
-        bool(repository), f"timm has no pretrained weights on the hub for {name!r}. Choose another encoder."
-    )
+    require(bool(repository), f"timm has no weights on the hub for {name!r}. Choose another encoder.")
     return model_folder(str(repository))
 
 

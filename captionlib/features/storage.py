@@ -63,9 +63,7 @@ def _key_record(path: Path, remembered: bytes, missing_ok: bool) -> bytes:
         if missing_ok:
             return bytes(2 * _KEY_BYTES)
         cause = error.strerror or error
-        raise CaptionlibError(
-            f"Cannot read the photo {path}: {cause}. Replace it or leave it out."
-        ) from error
+        raise CaptionlibError(f"Cannot read the photo {path}: {cause}. Replace it or drop it.") from error
     return key + (digest(key + stamp) if settled else bytes(_KEY_BYTES))
 
 

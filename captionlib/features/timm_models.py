@@ -178,9 +178,8 @@ def timm_encoder(config: EncoderConfig, source: str | Path) -> Encoder:
     model = _create(config, source)
     settings = model.pretrained_cfg
     size = config.size or settings["input_size"][-1]
-    preprocessing = Preprocessing(
-        size, tuple(settings["mean"]), tuple(settings["std"]), settings["interpolation"]
-    )
+    mean, std = tuple(settings["mean"]), tuple(settings["std"])
+    preprocessing = Preprocessing(size, mean, std, settings["interpolation"])
 
     steps, output = _trace(model, torch.zeros(1, 3, size, size))
     if not isinstance(output, Tensor) or output.ndim not in (3, 4):

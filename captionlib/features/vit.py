@@ -49,15 +49,11 @@ def tokens_to_map(tokens: Tensor, extra: int) -> Tensor:
     return torch.unflatten(tokens[:, extra:], 1, (side, side)).permute(0, 3, 1, 2)
 
 # %% ../../nbs/library/features/vit.ipynb #56290483
-def _quick_gelu(x: Tensor) -> Tensor:
-    return x * torch.sigmoid(1.702 * x)
-
-
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": F.gelu,
     "gelu_pytorch_tanh": partial(F.gelu, approximate="tanh"),
     "gelu_new": partial(F.gelu, approximate="tanh"),
-    "quick_gelu": _quick_gelu,
+    "quick_gelu": lambda x: x * torch.sigmoid(1.702 * x),
     "relu": F.relu,
     "silu": F.silu,
 }
@@ -137,9 +133,7 @@ class AttentionPool(nn.Module):
 class LastStage(nn.Module):
     """The last block, the final normalisation and the pooling."""
 
-    def __init__(
-        self, block: Block, norm: nn.LayerNorm, pool: AttentionPool | None, extra_tokens: int
-    ) -> None:
+    def __init__(self, block: Block, norm: nn.Module, pool: AttentionPool | None, extra_tokens: int) -> None:
         super().__init__()
         self.block, self.norm, self.pool, self.extra_tokens = block, norm, pool, extra_tokens
 
