@@ -31,7 +31,7 @@ setup(
     package_data={
         "captionlib": [
             "py.typed",
-            "report/page.html",
+            "report/*.html",
             "captioners/bundled/*",
             "captioners/course/*",
             "captioners/general/*",

@@ -7,6 +7,7 @@ sees. A last cell fails if any answer has had none.
 import ast
 import json
 import re
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from captionlib.course.exercises import definitions, exercises_in
 
 def marked(name: str, solution: ast.stmt) -> str:
     """The source of an answer whose function, or each of whose methods but `__init__`, notes its calls."""
+    solution = deepcopy(solution)
     for node in solution.body if isinstance(solution, ast.ClassDef) else [solution]:
         if isinstance(node, ast.FunctionDef) and node.name != "__init__":
             node.body.insert(0, ast.parse(f"_called.add(({name!r}, _seen))").body[0])

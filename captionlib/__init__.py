@@ -7,27 +7,89 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.2.0"
-__all__ = ["Captioner", "CaptionlibError", "Run", "evaluate", "finish", "load_dataset", "score", "train"]
+__all__ = [
+    "Caption",
+    "Captioner",
+    "CaptionlibError",
+    "CaptionlibWarning",
+    "Dataset",
+    "Decoder",
+    "Encoder",
+    "Example",
+    "Metric",
+    "Retriever",
+    "Run",
+    "RunConfig",
+    "Scores",
+    "combine",
+    "compare",
+    "compare_systems",
+    "download",
+    "evaluate",
+    "explore",
+    "export_onnx",
+    "finish",
+    "load_dataset",
+    "register",
+    "reproduce",
+    "score",
+    "train",
+    "write_report",
+]
 
 if TYPE_CHECKING:
+    from .captioners.caption import Caption
     from .captioners.captioner import Captioner
-    from .core.errors import CaptionlibError
+    from .captioners.onnx import export_onnx
+    from .captioners.retrieval import Retriever
+    from .core.errors import CaptionlibError, CaptionlibWarning
+    from .data.dataset import Dataset, Example
+    from .data.download import download
     from .data.load import load_dataset
+    from .decoders.contract import Decoder, register
     from .evaluation.evaluate import score
+    from .experiments.report import reproduce
+    from .features.encoders import Encoder
+    from .metrics.catalogue import Metric
+    from .metrics.compare import compare
+    from .metrics.results import Scores
+    from .report.comparison import compare_systems
+    from .report.explorer import explore
+    from .report.page import write_report
+    from .training.combine import combine
+    from .training.config import RunConfig
     from .training.evaluate import evaluate
-    from .training.train import finish
     from .training.run import Run
-    from .training.train import train
+    from .training.train import finish, train
 else:
     _HOMES = {
+        "Caption": "captioners.caption",
         "Captioner": "captioners.captioner",
         "CaptionlibError": "core.errors",
+        "CaptionlibWarning": "core.errors",
+        "Dataset": "data.dataset",
+        "Decoder": "decoders.contract",
+        "Encoder": "features.encoders",
+        "Example": "data.dataset",
+        "Metric": "metrics.catalogue",
+        "Retriever": "captioners.retrieval",
         "Run": "training.run",
+        "RunConfig": "training.config",
+        "Scores": "metrics.results",
+        "combine": "training.combine",
+        "compare": "metrics.compare",
+        "compare_systems": "report.comparison",
+        "download": "data.download",
         "evaluate": "training.evaluate",
+        "explore": "report.explorer",
+        "export_onnx": "captioners.onnx",
         "finish": "training.train",
         "load_dataset": "data.load",
+        "register": "decoders.contract",
+        "reproduce": "experiments.report",
         "score": "evaluation.evaluate",
         "train": "training.train",
+        "write_report": "report.page",
     }
 
     def __getattr__(name: str) -> Any:

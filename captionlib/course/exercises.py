@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Definitions', 'Variation', 'definitions', 'run_definitions', 'course_notebooks', 'exercises_in', 'solved', 'check',
-           'exercise', 'from_chapter', 'verify']
+           'exercise', 'from_chapter', 'same_gradients', 'verify']
 
 # %% ../../nbs/library/course/exercises.ipynb #f34b43db
 import ast
@@ -13,8 +13,11 @@ import re
 import sys
 import textwrap
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from copy import copy
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -28,37 +31,48 @@ from ..features.devices import seeded
 Definitions = dict[str, ast.stmt]
 
 
-def _statements(notebook: Path, kind: str) -> Iterator[ast.stmt]:
+@lru_cache(maxsize=32)
+def _statements(notebook: bytes, kind: str) -> list[ast.stmt]:
     """The statements of a notebook's "code" cells, or of the solutions in its "markdown"."""
-    for cell in json.loads(notebook.read_bytes())["cells"]:
+    found = []
+    for cell in json.loads(notebook)["cells"]:
         text = "".join(cell["source"]) if cell["cell_type"] == kind else ""
         solutions = re.findall(r"(?s)<summary>Solution</summary>\s*?```python\n(.*?)```", text)
         for source in map(textwrap.dedent, solutions) if kind == "markdown" else [text]:
             with suppress(SyntaxError):  # a cell of magics, or one that is half written
-                yield from ast.parse(source).body
+                found += ast.parse(source).body
+    return found
 
 
-def _names(statement: ast.stmt) -> list[str]:
+def _defined_by(statement: ast.stmt) -> Definitions:
     match statement:
         case ast.FunctionDef(name=name) | ast.ClassDef(name=name):
-            return [name]
-        case ast.Import(names=aliases) | ast.ImportFrom(names=aliases):
-            return [alias.asname or alias.name.partition(".")[0] for alias in aliases]
-        case ast.Assign(targets=[target], value=ast.Constant() | ast.Call(func=ast.Name("from_chapter"))):
-            return [node.id for node in ast.walk(target) if isinstance(node, ast.Name)]
-    return []
+            return {name: statement}
+        case ast.Import(names=aliases) | ast.ImportFrom(names=aliases):  # a statement for each name
+            each = {alias.asname or alias.name.partition(".")[0]: copy(statement) for alias in aliases}
+            for one, alias in zip(each.values(), aliases, strict=False):
+                one.names = [alias]
+            return dict(each)
+        case ast.Assign(targets=[target], value=ast.Call(func=ast.Name("from_chapter"))):
+            return {node.id: statement for node in ast.walk(target) if isinstance(node, ast.Name)}
+        case ast.Assign(targets=[ast.Name(name)]) if name[0].isupper():
+            return {name: statement}
+    return {}
 
 
 def definitions(notebook: Path, kind: str = "code") -> Definitions:
     """The statement that defines each name in a notebook's code or, for "markdown", in its solutions."""
-    return {name: statement for statement in _statements(notebook, kind) for name in _names(statement)}
+    return dict(ChainMap(*map(_defined_by, _statements(notebook.read_bytes(), kind)[::-1])))
 
 
 def run_definitions(known: Definitions, name: str, scope: dict[str, Any]) -> Any:
     """Define `name` in `scope`, after all that it mentions, and give it. Each is taken out of `known`."""
     if name not in scope and (statement := known.pop(name, None)):
-        for node in ast.walk(statement):
-            if isinstance(node, ast.Name):
+        nodes = list(ast.walk(statement))
+        own = {node.arg for node in nodes if isinstance(node, ast.arg)}
+        own |= {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+        for node in nodes:
+            if isinstance(node, ast.Name) and node.id not in own:
                 run_definitions(known, node.id, scope)
         exec(compile(ast.Module([statement], []), f"<{name}>", "exec"), scope)
     return scope.get(name)
@@ -165,6 +179,17 @@ def from_chapter(number: int, *names: str) -> Any:
     for kind in sorted(set(whose.values())):
         print(f"{kind} from other chapters: {', '.join(name for name in whose if whose[name] == kind)}.")
     return found
+
+# %% ../../nbs/library/course/exercises.ipynb #59c971b0
+def same_gradients(ours: torch.Tensor, right: torch.Tensor, inputs: Iterable[torch.Tensor]) -> None:
+    """Assert that an answer's result passes back the gradients that the right one does."""
+    fault = "the numbers are right, but the gradient is cut. Is there a detach, no_grad, item or new tensor?"
+    assert ours.requires_grad, fault
+    inputs, direction = list(inputs), torch.randn_like(right)
+    both = (
+        torch.autograd.grad(one, inputs, direction, True, materialize_grads=True) for one in (ours, right)
+    )
+    assert all(torch.allclose(a, b, atol=1e-4, rtol=1e-3) for a, b in zip(*both, strict=True)), fault
 
 # %% ../../nbs/library/course/exercises.ipynb #85abfdd2
 Variation = tuple[str, str]

@@ -19,7 +19,7 @@ def ngrams(words: Words, n: int) -> Counter[Ngram]:
     """How often each run of `n` words occurs in one sentence."""
     return Counter(tuple(words[start : start + n]) for start in range(len(words) - n + 1))
 
-# %% ../../nbs/07_evaluation.ipynb #6097e9c6
+# %% ../../nbs/07_evaluation.ipynb #2a1272af
 def corpus_bleu(candidates: Sequence[Words], references: Sequence[Sequence[Words]], order: int = 4) -> float:
     """BLEU from 0 to 1, for one candidate and some references for each photo."""
     matched, tried, length, wanted = [0] * order, [0] * order, 0, 0
