@@ -8,7 +8,6 @@ __all__ = ['experiment', 'bench']
 # %% ../../nbs/library/cli/experiment.ipynb #3813e409
 import json
 import re
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -29,20 +28,11 @@ def _print_tables(*tables: Any, style: str) -> None:
     texts = (str(table) if style == "text" else getattr(table, f"to_{style}")() for table in tables)
     click.echo("\n\n\n".join(texts))
 
-
-_settings_option: Callable[[Callable[..., None]], Callable[..., None]] = set_option(
-    "Change a setting in every run that has it. The runs get folders of their own, unless it only says how "
-    "to compute, as precision and accumulate do. Repeatable."
-)
-_SETUP_OPTIONS = ("scale", "seeds", "settings", "glove", "out", "results")
-
 # %% ../../nbs/library/cli/experiment.ipynb #3fced264
 @click.command()
 @click.argument("name", required=False)
 @click.argument("data", required=False)
-@click.option(
-    "--list", "listing", is_flag=True, help="List the experiments; or NAME's runs, with time and disk."
-)
+@click.option("--list", "listing", is_flag=True, help="List the experiments, or NAME's runs and their cost.")
 @click.option("--tables", is_flag=True, help="Train nothing: show the results that there are.")
 @click.option("--no-test", is_flag=True, help="Leave the test split alone, and show validation scores.")
 @click.option(
@@ -53,20 +43,15 @@ _SETUP_OPTIONS = ("scale", "seeds", "settings", "glove", "out", "results")
     help="The paper's settings; a short schedule; or seconds on generated scenes, which needs no DATA.",
 )
 @click.option("--only", multiple=True, metavar="RUN", help="Make just this run, and its parents. Repeatable.")
-@click.option(
-    "--seeds", default=1, show_default=True, metavar="N", help="Run, or show, N seeds of every run."
+@click.option("--seeds", default=1, show_default=True, metavar="N", help="Run, or show, N seeds of each run.")
+@click.option("--shard", default="1/1", metavar="I/N", callback=_parse_shard, help="Make share I of N.")
+@set_option(
+    "Change a setting in every run that has it. The runs get folders of their own, unless it only says how "
+    "to compute, as precision and accumulate do. Repeatable."
 )
-@click.option(
-    "--shard", default="1/1", metavar="I/N", callback=_parse_shard, help="Make share I of N of the runs."
-)
-@_settings_option
 @click.option("--glove", default="data/glove", show_default=True, metavar="PATH", help="The word vectors.")
 @click.option("--out", default="runs", show_default=True, metavar="DIR", help="Runs go to DIR/DATASET/RUN.")
-@click.option(
-    "--results",
-    metavar="DIR",
-    help="Copy all but the weights to DIR/DATASET/RUN, and build the tables from what is there.",
-)
+@click.option("--results", metavar="DIR", help="Copy results to DIR/DATASET/RUN, and make tables from there.")
 @click.option("--metrics", metavar="A,B", help="The tables' columns.  [default: bleu4,meteor,rouge_l,cider]")
 @click.option(
     "--format",
@@ -97,8 +82,7 @@ def experiment(
 
     Finished runs are skipped and broken ones resume, so the same command always does what is left. To share a
     grid out, start it once for each GPU or machine with --shard, bring the --out folders together, and run it
-    once more without. The tables show your own runs. In a clone, --tables --results data/results shows the
-    project's.
+    once more without. Tables show your own runs; in a clone, --tables --results data/results shows ours.
 
     \b
     Examples:
@@ -123,7 +107,7 @@ def experiment(
         _print_tables(list_experiments(), style=style)
         return
     study, columns = find_experiment(name), choose_metrics(metrics or USUAL_METRICS)
-    choices = {key: options.pop(key) for key in _SETUP_OPTIONS}
+    choices = {key: options.pop(key) for key in ("scale", "seeds", "settings", "glove", "out", "results")}
     name_is_enough = data is None or ((listing or tables) and not Path(data).expanduser().exists())
     setup = Setup(data if name_is_enough else load_dataset(data, **options), **choices)
     if listing:

@@ -7,6 +7,7 @@ __all__ = ['LSTM', 'GRU', 'MODELS', 'TRAINING', 'DROPOUT', 'SEARCH', 'BEST', 'TE
            'plain', 'attending']
 
 # %% ../../nbs/library/experiments/coco_study.ipynb #7172dcc9
+from functools import partial
 from itertools import product
 
 from ..core.config import override
@@ -70,29 +71,20 @@ def attending(cell: str, layers: int = 1, hidden: int = 400, attention: int = 50
 
 # %% ../../nbs/library/experiments/coco_study.ipynb #1f2847a0
 _TABLE_4 = {
-    label: dict(zip(("bleu4", "cider", "meteor", "rouge_l"), scores, strict=True))
-    for label, scores in {
-        "LSTM": (28.0, 89.4, 23.8, 51.5),
-        "GRU": (27.2, 86.9, 23.6, 51.1),
-        "LSTM with attention": (28.3, 90.8, 24.1, 51.9),
-        "GRU with attention": (27.5, 88.6, 23.8, 51.4),
-    }.items()
+    "LSTM": {"bleu4": 28.0, "cider": 89.4, "meteor": 23.8, "rouge_l": 51.5},
+    "GRU": {"bleu4": 27.2, "cider": 86.9, "meteor": 23.6, "rouge_l": 51.1},
+    "LSTM with attention": {"bleu4": 28.3, "cider": 90.8, "meteor": 24.1, "rouge_l": 51.9},
+    "GRU with attention": {"bleu4": 27.5, "cider": 88.6, "meteor": 23.8, "rouge_l": 51.4},
 }
 _FOUR = dict(zip(_TABLE_4, (LSTM, GRU, attending("lstm"), attending("gru")), strict=True))
 _OWN_SPLIT = "It drew its own split. Scores on another dataset cannot be compared with them."
+_against_paper = partial(Experiment, published_on="COCO", note=_OWN_SPLIT)
 
-MODELS = Experiment(
-    "coco-models",
-    "The four models, at the settings of Table 1",
-    tuple(
-        Row(label, (recipe,), {} if label == "LSTM with attention" else _TABLE_4[label])
-        for label, recipe in _FOUR.items()
-    ),
-    published_on="COCO",
-    note=_OWN_SPLIT,
+_AT_TABLE_1 = tuple(
+    Row(label, (recipe,), {} if label == "LSTM with attention" else _TABLE_4[label])
+    for label, recipe in _FOUR.items()
 )
-
-# %% ../../nbs/library/experiments/coco_study.ipynb #5713621c
+MODELS = _against_paper("coco-models", "The four models, at the settings of Table 1", _AT_TABLE_1)
 TRAINING = Experiment(
     "coco-training",
     "Figures 4 and 5: loss and CIDEr by epoch, and the time of an epoch",
@@ -105,27 +97,25 @@ TRAINING = Experiment(
 # %% ../../nbs/library/experiments/coco_study.ipynb #358baec2
 _SIZES = (300, 400, 500)
 
+
+def _dropout_row(dropout: float, hidden: int) -> Row:
+    recipe = plain("lstm", hidden=hidden, dropout=dropout)
+    return Row(f"dropout {dropout}, {hidden} units", (recipe,), levels=(str(dropout), str(hidden)))
+
+
 DROPOUT = Experiment(
     "coco-dropout",
     "The earlier search over dropout and hidden size",
-    tuple(
-        Row(
-            f"dropout {dropout}, {hidden} units",
-            (plain("lstm", hidden=hidden, dropout=dropout),),
-            levels=(str(dropout), str(hidden)),
-        )
-        for dropout, hidden in product((0.0, 0.25, 0.5), _SIZES)
-    ),
+    tuple(_dropout_row(dropout, hidden) for dropout, hidden in product((0.0, 0.25, 0.5), _SIZES)),
     split="val",
     factors=("dropout", "units"),
 )
 
 # %% ../../nbs/library/experiments/coco_study.ipynb #2fd3bd1c
-_GRIDS = {
-    "GRU": tuple(plain("gru", *sizes) for sizes in product((1, 2, 3), _SIZES)),
-    "LSTM with attention": tuple(attending("lstm", *sizes) for sizes in product((1, 2, 3), _SIZES, _SIZES)),
-    "GRU with attention": tuple(attending("gru", *sizes) for sizes in product((1, 2, 3), _SIZES, _SIZES)),
-}
+_GRUS = tuple(plain("gru", *sizes) for sizes in product((1, 2, 3), _SIZES))
+_ATTENDING_LSTMS = tuple(attending("lstm", *sizes) for sizes in product((1, 2, 3), _SIZES, _SIZES))
+_ATTENDING_GRUS = tuple(attending("gru", *sizes) for sizes in product((1, 2, 3), _SIZES, _SIZES))
+_GRIDS = {"GRU": _GRUS, "LSTM with attention": _ATTENDING_LSTMS, "GRU with attention": _ATTENDING_GRUS}
 
 
 def _search_row(model: str, recipe: Recipe) -> Row:
@@ -143,37 +133,20 @@ SEARCH = Experiment(
 )
 
 # %% ../../nbs/library/experiments/coco_study.ipynb #2978b774
-_TABLE_3 = {
-    "GRU": (90.22, "1x400, epoch 42"),
-    "LSTM with attention": (91.60, "2x400x300, epoch 64"),
-    "GRU with attention": (90.64, "1x400x500, epoch 58"),
-}
-
-BEST = Experiment(
-    "coco-best",
-    "Table 3: the best settings, on validation",
-    tuple(
-        Row(label, _GRIDS[label], {"cider": cider}, published_choice=choice)
-        for label, (cider, choice) in _TABLE_3.items()
-    ),
-    published_on="COCO",
-    split="val",
-    note=_OWN_SPLIT,
+_TABLE_3 = (
+    Row("GRU", _GRUS, {"cider": 90.22}, published_choice="1x400, epoch 42"),
+    Row("LSTM with attention", _ATTENDING_LSTMS, {"cider": 91.60}, published_choice="2x400x300, epoch 64"),
+    Row("GRU with attention", _ATTENDING_GRUS, {"cider": 90.64}, published_choice="1x400x500, epoch 58"),
 )
+BEST = _against_paper("coco-best", "Table 3: the best settings, on validation", _TABLE_3, split="val")
 
 # %% ../../nbs/library/experiments/coco_study.ipynb #80b366ce
 _WINNERS = tuple(Row(label, _GRIDS.get(label, (LSTM,)), published) for label, published in _TABLE_4.items())
-
-TEST = Experiment("coco-test", "Table 4: the winners of our search", _WINNERS, "COCO", note=_OWN_SPLIT)
+TEST = _against_paper("coco-test", "Table 4: the winners of our search", _WINNERS)
 
 _BEST_SETTINGS = _FOUR | {"LSTM with attention": attending("lstm", 2, 400, 300)}
 _AS_PUBLISHED = tuple(Row(label, (recipe,), _TABLE_4[label]) for label, recipe in _BEST_SETTINGS.items())
-
-PUBLISHED = Experiment(
-    "coco-published", "Table 4: the paper's four best settings", _AS_PUBLISHED, "COCO", note=_OWN_SPLIT
-)
-
-# %% ../../nbs/library/experiments/coco_study.ipynb #11e60400
+PUBLISHED = _against_paper("coco-published", "Table 4: the paper's four best settings", _AS_PUBLISHED)
 PHOTO = Experiment("coco-photo", "Table 5: four models on one photo", _AS_PUBLISHED, view="captions")
 MAPS = Experiment("coco-attention", "Figures 7 and 8: attention maps", _AS_PUBLISHED[2:], view="attention")
 

@@ -7,8 +7,10 @@ __all__ = ['DEPTHS', 'BASELINES', 'TABLE_1', 'TABLE_2', 'TABLE_3', 'TABLE_4', 'T
            'WORD_VECTORS', 'FLICKR8K_STUDY', 'BASICS', 'lstm', 'transformer']
 
 # %% ../../nbs/library/experiments/flickr8k_study.ipynb #8d133eb6
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import product
 
 from ..core.config import override
 from ..data.vocabulary import VocabularyConfig
@@ -118,7 +120,7 @@ _GAINS = {
 }
 
 # %% ../../nbs/library/experiments/flickr8k_study.ipynb #7f220d63
-DEPTHS = (18, 50, 101)
+DEPTHS, _UNITS, _LAYERS, _HEADS = (18, 50, 101), (256, 512, 1024), (3, 5, 7), (1, 2, 3)
 
 
 def _published(recipe: Recipe) -> dict[str, float]:
@@ -132,66 +134,36 @@ def _row(recipe: Recipe, *levels: object) -> Row:
     return Row(recipe.name, (recipe,), _published(recipe), levels=tuple(map(str, levels)))
 
 
-def _gain_rows(pairs: Iterable[tuple[Recipe, Recipe]]) -> Iterator[Row]:
-    for depth, (finetuned, frozen) in zip(DEPTHS, pairs, strict=True):
-        published = dict(zip(_COLUMNS, _GAINS[finetuned.name], strict=True))
-        yield Row(frozen.name, (finetuned,), published, minus=frozen, levels=(str(depth),))
-
-
 def _experiment(name: str, title: str, rows: Iterable[Row], *factors: str) -> Experiment:
     return Experiment(f"flickr8k-{name}", title, tuple(rows), published_on="Flickr8k", factors=factors)
 
+
+def _table(number: int, subject: str, model: Callable[..., Recipe], **factors: Sequence[int]) -> Experiment:
+    """One of the report's tables, with a row for each combination of the factors' levels."""
+    rows = (_row(model(*levels), *levels) for levels in product(*factors.values()))
+    return _experiment(f"table{number}", f"Table {number} and Figure {number + 2}: {subject}", rows, *factors)
+
+
+def _gains(number: int, subject: str, model: Callable[..., Recipe]) -> Experiment:
+    """A table of what fine-tuning adds to a model under each ResNet."""
+    table, rows = _table(number, f"what fine-tuning adds to {subject}", model, ResNet=DEPTHS), []
+    for depth, row in zip(DEPTHS, table.rows, strict=True):
+        finetuned = model(depth, finetuned=True)
+        published = dict(zip(_COLUMNS, _GAINS[finetuned.name], strict=True))
+        rows.append(replace(row, candidates=(finetuned,), published=published, minus=model(depth)))
+    return replace(table, rows=tuple(rows))
+
 # %% ../../nbs/library/experiments/flickr8k_study.ipynb #422b0b8f
 BASELINES = _experiment("baselines", "The study's two baselines", (_row(lstm()), _row(transformer())))
-TABLE_1 = _experiment(
-    "table1",
-    "Table 1 and Figure 3: the LSTM's encoder",
-    (_row(lstm(depth), depth) for depth in DEPTHS),
-    "ResNet",
+TABLE_1 = _table(1, "the LSTM's encoder", lstm, ResNet=DEPTHS)
+TABLE_2 = _gains(2, "the LSTM", lstm)
+TABLE_3 = _table(3, "the LSTM's size", lstm, ResNet=DEPTHS, units=_UNITS)
+TABLE_4 = _table(4, "the Transformer's encoder", transformer, ResNet=DEPTHS)
+TABLE_5 = _table(5, "the Transformer's heads", partial(transformer, 18), layers=_LAYERS, heads=_HEADS)
+TABLE_6 = _table(
+    6, "the Transformer's layers", lambda h, n: transformer(18, n, h), heads=_HEADS, layers=_LAYERS
 )
-_TUNED_LSTMS = tuple((lstm(depth, finetuned=True), lstm(depth)) for depth in DEPTHS)
-TABLE_2 = _experiment(
-    "table2",
-    "Table 2 and Figure 4: what fine-tuning adds to the LSTM",
-    _gain_rows(_TUNED_LSTMS),
-    "ResNet",
-)
-_UNITS = (256, 512, 1024)
-TABLE_3 = _experiment(
-    "table3",
-    "Table 3 and Figure 5: the LSTM's size",
-    (_row(lstm(depth, units), depth, units) for depth in DEPTHS for units in _UNITS),
-    "ResNet",
-    "units",
-)
-TABLE_4 = _experiment(
-    "table4",
-    "Table 4 and Figure 6: the Transformer's encoder",
-    (_row(transformer(depth), depth) for depth in DEPTHS),
-    "ResNet",
-)
-_LAYERS, _HEADS = (3, 5, 7), (1, 2, 3)
-TABLE_5 = _experiment(
-    "table5",
-    "Table 5 and Figure 7: the Transformer's heads",
-    (_row(transformer(18, layers, heads), layers, heads) for layers in _LAYERS for heads in _HEADS),
-    "layers",
-    "heads",
-)
-TABLE_6 = _experiment(
-    "table6",
-    "Table 6 and Figure 8: the Transformer's layers",
-    (_row(transformer(18, layers, heads), heads, layers) for heads in _HEADS for layers in _LAYERS),
-    "heads",
-    "layers",
-)
-_TUNED_TRANSFORMERS = tuple((transformer(depth, finetuned=True), transformer(depth)) for depth in DEPTHS)
-TABLE_7 = _experiment(
-    "table7",
-    "Table 7 and Figure 9: what fine-tuning adds to the Transformer",
-    _gain_rows(_TUNED_TRANSFORMERS),
-    "ResNet",
-)
+TABLE_7 = _gains(7, "the Transformer", transformer)
 
 # %% ../../nbs/library/experiments/flickr8k_study.ipynb #8dc34df9
 EMBEDDING = _experiment(
@@ -210,14 +182,10 @@ WORD_VECTORS = _experiment(
 # %% ../../nbs/library/experiments/flickr8k_study.ipynb #9f8236b0
 _XU = Benchmark("Xu et al.", 19.5, "flickr8k")
 _LEVEL = 2.5
+_Pairs = Sequence[tuple[Recipe, Recipe | Benchmark]]
 
 
-def _claim(
-    text: str,
-    pairs: Sequence[tuple[Recipe, Recipe | Benchmark]],
-    metric: str = "cider",
-    margin: float | None = None,
-) -> Claim:
+def _claim(text: str, pairs: _Pairs, metric: str = "cider", margin: float | None = None) -> Claim:
     def paper(side: Recipe | Benchmark) -> float:
         return side.score if isinstance(side, Benchmark) else _published(side)[metric]
 
@@ -228,18 +196,15 @@ def _claim(
 _DEEPER = [(lstm(depth, units), lstm(18, units)) for depth in DEPTHS[1:] for units in _UNITS]
 _WIDER = [(lstm(depth, units), lstm(depth, 256)) for depth in DEPTHS for units in _UNITS[1:]]
 _FEWER_HEADS = [(transformer(18, n), transformer(18, n, heads)) for n in _LAYERS for heads in _HEADS[1:]]
-_MORE_LAYERS = [
-    (transformer(18, n, heads), transformer(18, 3, heads)) for n in _LAYERS[1:] for heads in _HEADS
-]
+_MORE_LAYERS = [(transformer(18, n, h), transformer(18, 3, h)) for n in _LAYERS[1:] for h in _HEADS]
 _KINDS = [(lstm(n, finetuned=on), transformer(n, finetuned=on)) for n in DEPTHS for on in (False, True)]
-_OTHER_CHANGES = [
-    *((lstm(finetuned=True), lstm(*sizes)) for sizes in ((50,), (101,), (18, 256), (18, 1024))),
-    *(
-        (transformer(finetuned=True), transformer(*sizes))
-        for sizes in ((50,), (101,), (18, 5), (18, 7), (18, 3, 2), (18, 3, 3))
-    ),
-]
-_STRONG_LSTMS = (lstm(50), lstm(101), *(tuned for tuned, _ in _TUNED_LSTMS))
+_TUNED = [(model(depth, finetuned=True), model(depth)) for model in (lstm, transformer) for depth in DEPTHS]
+_ONE_CHANGE: dict[Callable[..., Recipe], list[tuple[int, ...]]] = {
+    lstm: [(50,), (101,), (18, 256), (18, 1024)],
+    transformer: [(50,), (101,), (18, 5), (18, 7), (18, 3, 2), (18, 3, 3)],
+}
+_RIVALS = [(model(finetuned=True), model(*sizes)) for model in _ONE_CHANGE for sizes in _ONE_CHANGE[model]]
+_STRONG_LSTMS = (lstm(50), lstm(101), *(lstm(depth, finetuned=True) for depth in DEPTHS))
 
 FLICKR8K_STUDY = Study(
     "flickr8k-study",
@@ -247,8 +212,8 @@ FLICKR8K_STUDY = Study(
     (BASELINES, TABLE_1, TABLE_2, TABLE_3, TABLE_4, TABLE_5, TABLE_6, TABLE_7, EMBEDDING, WORD_VECTORS),
     (
         _claim("Deeper encoders help", _DEEPER),
-        _claim("Fine-tuning helps", _TUNED_LSTMS + _TUNED_TRANSFORMERS),
-        _claim("Fine-tuning beats every other change", _OTHER_CHANGES),
+        _claim("Fine-tuning helps", _TUNED),
+        _claim("Fine-tuning beats every other change", _RIVALS),
         _claim("More units change little", _WIDER, margin=_LEVEL),
         _claim("More heads do not help", _FEWER_HEADS),
         _claim("More layers change little", _MORE_LAYERS, margin=_LEVEL),

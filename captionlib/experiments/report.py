@@ -26,6 +26,7 @@ from .runner import forecast, run_study, select_trials
 from .trials import Setup, Trial, require_same_data
 from .verdicts import draw_claims, evidence_table, verdict_table
 from .views import USUAL_METRICS, Drawings
+from ..metrics.catalogue import MetricNames
 from ..training.log import format_duration
 
 # %% ../../nbs/library/experiments/report.ipynb #bcb03c1d
@@ -88,7 +89,7 @@ class Report:
         return "".join(parts)
 
 # %% ../../nbs/library/experiments/report.ipynb #9897d8ec
-def _section(experiment: Experiment, setup: Setup, split: Split, metrics: str | Iterable[str]) -> Section:
+def _section(experiment: Experiment, setup: Setup, split: Split, metrics: MetricNames) -> Section:
     if experiment.view == "training":
         return Section(*views.training_view(experiment, setup))
     if experiment.view != "scores":
@@ -100,11 +101,7 @@ def _section(experiment: Experiment, setup: Setup, split: Split, metrics: str | 
 
 
 def report(
-    design: Experiment | Study,
-    setup: Setup,
-    *,
-    test: bool = True,
-    metrics: str | Iterable[str] = USUAL_METRICS,
+    design: Experiment | Study, setup: Setup, *, test: bool = True, metrics: MetricNames = USUAL_METRICS
 ) -> Report:
     """Tables, figures and verdicts from the results that exist. With `test` off, all are on validation."""
     study = as_study(design)
@@ -129,7 +126,7 @@ def reproduce(
     only: Collection[str] = (),
     shard: tuple[int, int] = (1, 1),
     test: bool = True,
-    metrics: str | Iterable[str] = USUAL_METRICS,
+    metrics: MetricNames = USUAL_METRICS,
 ) -> Report:
     """Train and score what is left of an experiment or a study, and report on it."""
     run_study(as_study(design), setup, only=only, shard=shard, test=test)
@@ -148,18 +145,14 @@ def list_runs(
     """The runs in the order of training, each with its state and, if the data is at hand, its time."""
     trials = select_trials(as_study(design), setup, only, shard)
     columns = {"run": [trial.name for trial in trials], "state": list(map(_state, trials))}
-    if any(trial.parents for trial in trials):
-        columns["starts from the best of"] = [
-            ", ".join(one.name for one in trial.parents) for trial in trials
-        ]
+    if any(parents := [", ".join(one.name for one in trial.parents) for trial in trials]):
+        columns["starts from the best of"] = parents
     left, notes = [trial for trial in trials if not trial.has("val")], []
     if left and setup.has_data:
         estimate = forecast(left, setup.dataset)
-        columns["time"] = [
-            format_duration(estimate.seconds[one.name]) if one.name in estimate.seconds else ""
-            for one in trials
-        ]
-        notes.append(("estimate", str(estimate)))
+        times = {name: format_duration(seconds) for name, seconds in estimate.seconds.items()}
+        columns["time"] = [times.get(trial.name, "") for trial in trials]
+        notes.append(("estimate", estimate.summary))
     if changes := views.departures(as_study(design).recipes, setup).rows:
         listed = "; ".join(f"{key} {paper} to {ours}" for key, paper, ours in changes)
         notes.append(("changed from the paper", f"{listed}."))

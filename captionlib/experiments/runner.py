@@ -10,7 +10,8 @@ import dataclasses
 import gc
 import math
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
 from statistics import fmean
@@ -32,7 +33,7 @@ from .trials import SMOKE_WIDTH, Setup, Trial, best, require_same_data
 from ..features.batches import CaptionTable, cut_batch, plan_epoch
 from ..features.cache import Stored
 from ..features.devices import best_device, choose_precision, seeded, torch_defaults
-from ..features.encoders import Encoder, EncoderConfig
+from ..features.encoders import Encoder
 from ..features.extraction import encode_pixels
 from ..features.loading import load_encoder
 from ..metrics.catalogue import WITHOUT_JAVA
@@ -56,9 +57,8 @@ def select_trials(
     recipes = {recipe.name: recipe for recipe in study.recipes}
     for name in only:
         require(name in recipes, f"{study.name} has no run {name!r}.{suggest(name, recipes)} See --list.")
-    return setup.trials(recipe for name, recipe in recipes.items() if not only or name in only)[
-        index - 1 :: count
-    ]
+    chosen = [recipe for name, recipe in recipes.items() if not only or name in only]
+    return setup.trials(chosen)[index - 1 :: count]
 
 # %% ../../nbs/library/experiments/runner.ipynb #f8d655bc
 def _seconds(work: Callable[[], object], device: torch.device) -> float:
@@ -93,55 +93,43 @@ def _epoch_seconds(model: Captioner, config: RunConfig, stage: str, table: Capti
     return len(plan) * step + val / searched * batch
 
 # %% ../../nbs/library/experiments/runner.ipynb #0d7afc9a
-class _Cost(NamedTuple):
-    seconds: float
-    size: int  # in bytes
-
-
-def _extraction_cost(encoder: Encoder, dataset: Dataset, trunk_only: bool, precision: str) -> _Cost:
+def _feature_cost(encoder: Encoder, dataset: Dataset, trunk_only: bool, precision: str) -> tuple[float, int]:
+    """The seconds and the bytes of caching a dataset's features."""
     paths = dataset[: 4 if encoder.device.type == "cpu" else 64].paths
     network = partial(encode_pixels, encoder, trunk_only=trunk_only, precision=precision)
     seconds = _seconds(lambda: network(torch.stack([encoder.read(one) for one in paths])), encoder.device)
-    whole = (math.prod(encoder.grid_shape) + 1) * encoder.channels
-    numbers = math.prod(encoder.trunk_shape) if trunk_only else whole
-    return _Cost(len(dataset) * seconds / len(paths), len(dataset) * 2 * numbers)
+    numbers = sum(part.numel() for part in _random_stored(encoder, 1, trunk_only))
+    return len(dataset) * seconds / len(paths), len(dataset) * 2 * numbers
 
-# %% ../../nbs/library/experiments/runner.ipynb #c23ed6db
-_BYTES_PER_PARAMETER = 16  # the best weights, and a checkpoint: the latest weights and Adam's two averages
+# %% ../../nbs/library/experiments/runner.ipynb #7a30d5c5
+@contextmanager
+def _recording_failure(trial: Trial, failures: dict[str, str]) -> Iterator[None]:
+    try:
+        yield
+    except CaptionlibError as error:
+        failures[trial.name] = str(error)
+    except (MemoryError, RuntimeError) as error:
+        in_words = re.search("out of memory|can't allocate memory|not enough memory", str(error))
+        if not (in_words or isinstance(error, MemoryError | torch.OutOfMemoryError)):
+            raise
+        failures[trial.name] = "It ran out of memory. `--set accumulate=4` takes each batch in 4 parts."
+    if trial.name in failures:
+        say(f"{trial.name}: {failures[trial.name]}")
+        gc.collect()  # the traceback's frames hold the run's tensors in a cycle
 
 
-def _is_out_of_memory(error: BaseException) -> bool:
-    """Whether an error says that memory ran out. The CPU and Apple's GPUs say so only in words."""
-    words = ("out of memory", "can't allocate memory", "not enough memory")
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(one in str(error) for one in words)
-
-
-@dataclasses.dataclass(frozen=True)
-class Forecast:
+class Forecast(NamedTuple):
     """What some trials will take on this machine."""
 
-    seconds: Mapping[str, float]  # of training, by the trial's name
-    extraction_seconds: float
-    feature_bytes: int
-    run_bytes: int
-    too_large: Sequence[str] = ()  # the trials whose steps did not fit in memory
-
-    def __str__(self) -> str:
-        return (
-            f"Roughly {format_duration(sum(self.seconds.values()))} of training and "
-            f"{format_bytes(self.run_bytes)} of run folders. Features that are not yet cached take up to "
-            f"{format_duration(self.extraction_seconds)} and {format_bytes(self.feature_bytes)} more."
-        ) + (f" Not counted, for want of memory: {', '.join(self.too_large)}." if self.too_large else "")
+    seconds: dict[str, float]  # of training, by the trial's name
+    summary: str
 
 
 @torch_defaults()
 def forecast(trials: Sequence[Trial], dataset: Dataset) -> Forecast:
     """Estimate the time and the disk space of training these trials from the beginning."""
-    device, training = best_device(), dataset.split("train")
-
-    @cache
-    def encoder_of(config: EncoderConfig) -> Encoder:
-        return load_encoder(dataclasses.replace(config, pretrained=False)).to(device)
+    device, training, val = best_device(), dataset.split("train"), dataset.splits["val"]
+    encoder_of = cache(load_encoder)
 
     @cache
     def text_of(config: VocabularyConfig) -> tuple[Vocabulary, CaptionTable]:
@@ -149,36 +137,31 @@ def forecast(trials: Sequence[Trial], dataset: Dataset) -> Forecast:
         return vocabulary, CaptionTable([example.captions for example in training], vocabulary)
 
     @cache
-    def cost_of(config: RunConfig) -> _Cost:
-        encoder, (vocabulary, table) = encoder_of(config.encoder), text_of(config.vocabulary)
-        decoder = build_decoder(config.decoder, len(vocabulary), encoder.channels).to(device)
+    def cost_of(config: RunConfig) -> tuple[float, int]:
+        encoder = encoder_of(dataclasses.replace(config.encoder, pretrained=False))
+        (vocabulary, table), seconds = text_of(config.vocabulary), 0.0
+        decoder = build_decoder(config.decoder, len(vocabulary), encoder.channels)
         model = Captioner(encoder, decoder, vocabulary, precision=choose_precision(config.precision, device))
-        seconds = sum(
-            stage.epochs * _epoch_seconds(model, config, name, table, dataset.splits["val"])
-            for name, stage in config.stages.items()
-        )
-        return _Cost(seconds, _BYTES_PER_PARAMETER * sum(one.numel() for one in decoder.parameters()))
+        for name, stage in config.stages.items():
+            seconds += stage.epochs * _epoch_seconds(model.to(device), config, name, table, val)
+            if (store := (config.encoder, name == "finetune", config.precision)) not in features:
+                features[store] = _feature_cost(encoder, dataset, *store[1:])
+        # Four copies in float32: the best weights, the latest, and Adam's two averages.
+        return seconds, 16 * sum(one.numel() for one in decoder.parameters())
 
-    runs, features, too_large = {}, {}, []
+    features: dict[object, tuple[float, int]] = {}
+    failures: dict[str, str] = {}
+    times, sizes = {}, {}
     for trial in progress(trials, description="Timing a few steps", unit="run"):
-        config = dataclasses.replace(trial.config, seed=0)
-        try:
-            with seeded(0, device):
-                runs[trial.name] = cost_of(config)
-            for kind in ((stage == "finetune", config.precision) for stage in config.stages):
-                if (store := (config.encoder, *kind)) not in features:
-                    features[store] = _extraction_cost(encoder_of(config.encoder), dataset, *kind)
-        except (MemoryError, RuntimeError) as error:
-            if not _is_out_of_memory(error):
-                raise
-            too_large.append(trial.name)
-    return Forecast(
-        {name: cost.seconds for name, cost in runs.items()},
-        sum(cost.seconds for cost in features.values()),
-        sum(cost.size for cost in features.values()),
-        sum(cost.size for cost in runs.values()),
-        too_large,
+        with _recording_failure(trial, failures), seeded(0, device):
+            times[trial.name], sizes[trial.name] = cost_of(dataclasses.replace(trial.config, seed=0))
+    waiting, cached = (sum(cost[part] for cost in features.values()) for part in (0, 1))
+    summary = (
+        f"Roughly {format_duration(sum(times.values()))} of training and {format_bytes(sum(sizes.values()))} "
+        f"of run folders. Features that are not yet cached take up to {format_duration(waiting)} and "
+        f"{format_bytes(int(cached))} more."
     )
+    return Forecast(times, summary + (f" Not counted: {', '.join(failures)}." if failures else ""))
 
 # %% ../../nbs/library/experiments/runner.ipynb #fcbd2a66
 def _publish(trial: Trial) -> None:
@@ -206,10 +189,7 @@ def _train(trial: Trial, setup: Setup) -> None:
             names = ", ".join(one.name for one in trial.parents if not one.has("val"))
             raise CaptionlibError(f"It waits for {names}. Run the command again when that has finished.")
         _require_model(parent)
-        require(
-            not parent.changes,
-            f"It starts from {parent.run.folder}, which has other settings. Move that away.",
-        )
+        require(not parent.changes, f"It starts from {parent.run.folder}, which has other settings.")
         config = dataclasses.replace(config, start_from=str(parent.run.folder))
     train(setup.dataset, config, out=trial.run.folder)
     _publish(trial)
@@ -232,9 +212,7 @@ def _score_test(trial: Trial, setup: Setup) -> None:
 # %% ../../nbs/library/experiments/runner.ipynb #019472d7
 def _provide_vectors(setup: Setup) -> None:
     if setup.scale == "smoke":
-        words = sorted(
-            {word for caption in setup.dataset.split("train").captions for word in split_words(caption)}
-        )
+        words = sorted(set(split_words(" ".join(setup.dataset.split("train").captions))))
         vectors = np.random.default_rng(0).normal(size=(len(words), SMOKE_WIDTH)).round(3).astype(str)
         lines = (" ".join([word, *vector]) for word, vector in zip(words, vectors, strict=True))
         write_text(setup.glove_path, "\n".join(lines))
@@ -245,33 +223,17 @@ def _provide_vectors(setup: Setup) -> None:
     )
 
 
-@contextmanager
-def _recording_failure(trial: Trial, failures: dict[str, str]) -> Iterator[None]:
-    try:
-        yield
-    except (CaptionlibError, MemoryError, RuntimeError) as error:
-        if isinstance(error, CaptionlibError):
-            failures[trial.name] = str(error)
-        elif _is_out_of_memory(error):
-            failures[trial.name] = "It ran out of memory. `--set accumulate=4` takes each batch in 4 parts."
-        else:
-            raise
-        say(f"{trial.name}: {failures[trial.name]}")
-
-
 def _train_all(trials: Sequence[Trial], setup: Setup, failures: dict[str, str]) -> None:
     """Train each trial that can be trained, and note why each of the others could not."""
     if any(trial.config.glove for trial in trials):
         _provide_vectors(setup)
     estimate = forecast(trials, setup.dataset)
-    say(f"Runs to train: {len(trials)}. {estimate}")
+    say(f"Runs to train: {len(trials)}. {estimate.summary}")
     for done, trial in enumerate(trials):
         left = format_duration(sum(estimate.seconds.get(later.name, 0) for later in trials[done:]))
         say(f"Run {done + 1} of {len(trials)}: {trial.name}. Roughly {left} to go in all.")
         with _recording_failure(trial, failures):
             _train(trial, setup)
-        if trial.name in failures:
-            gc.collect()  # the traceback's frames hold the run's tensors in a cycle
 
 
 def run_study(
@@ -294,9 +256,7 @@ def run_study(
     )
     for trial in trials:
         clash = ", ".join(f"{key}={value}" for key, value in trial.changes.items() if key in setup.settings)
-        require(
-            not clash, f"{trial.name} was made with {clash}. Choose other folders with --out and --results."
-        )
+        require(not clash, f"{trial.name} was made with {clash}. Choose another --out, and --results if any.")
         _publish(trial)
     failures: dict[str, str] = {}
     if left := [trial for trial in trials if not trial.has("val")]:

@@ -169,9 +169,9 @@ class Setup:
     @property
     def glove_path(self) -> Path:
         """The word vectors. The smoke scale makes up its own."""
-        return (
-            self.runs_folder / "smoke-vectors.txt" if self.scale == "smoke" else Path(self.glove).expanduser()
-        )
+        return Path(
+            self.runs_folder / "smoke-glove.txt" if self.scale == "smoke" else self.glove
+        ).expanduser()
 
     @property
     def has_data(self) -> bool:
@@ -215,9 +215,8 @@ class Setup:
     def trials(self, recipes: Iterable[Recipe]) -> list[Trial]:
         """The runs of these recipes for every seed: each once, and those that start from another last."""
         recipes = sorted(with_parents(recipes), key=lambda recipe: len(with_parents([recipe])))
-        return list(
-            dict.fromkeys(self.trial(recipe, seed) for recipe in recipes for seed in range(self.seeds))
-        )
+        every = (self.trial(recipe, seed) for recipe in recipes for seed in range(self.seeds))
+        return list(dict.fromkeys(every))
 
     def winners(self, candidates: Sequence[Recipe], split: Split = "val") -> list[Trial]:
         """Each seed's best candidate, if it has scores on `split` and was made as the first seed's was."""

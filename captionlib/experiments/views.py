@@ -7,12 +7,14 @@ __all__ = ['Drawings', 'RESAMPLING', 'USUAL_METRICS', 'departures', 'conditions'
            'score_table', 'draw_scores', 'training_view', 'captions_view', 'draw_sharpest_words', 'attention_view']
 
 # %% ../../nbs/library/experiments/views.ipynb #f9682151
-import dataclasses
 import textwrap
-from collections.abc import Callable, Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from statistics import median
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -24,13 +26,12 @@ from ..data.dataset import id_key
 from ..data.images import load_image
 from .design import NOT_RUN, Experiment, Recipe, Row, Split
 from .trials import Setup, Trial
-from ..metrics.catalogue import DEFAULT_METRICS, choose_metrics, find_metric
+from ..metrics.catalogue import DEFAULT_METRICS, MetricNames, choose_metrics, find_metric
 from ..metrics.compare import Estimate, Resampling, estimates, paired, pool
 from ..training.config import RunConfig, StageConfig
 from ..training.run import draw_history
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 Drawings = dict[str, Callable[[], "Figure"]]
@@ -49,12 +50,10 @@ def _is_unused(config: RunConfig, key: str) -> bool:
 
 def departures(recipes: Iterable[Recipe], setup: Setup) -> Table:
     """Each setting in which these recipes, as they are run, differ from the paper's."""
-    changes: dict[str, list[tuple[object, object]]] = {}
+    changes = defaultdict(list)
     for recipe in recipes:
         for key, (published, ours) in differences(recipe.paper, setup.config(recipe)).items():
-            changes.setdefault(key, []).append(
-                ("unused" if _is_unused(recipe.paper, key) else published, ours)
-            )
+            changes[key].append(("unused" if _is_unused(recipe.paper, key) else published, ours))
     rows = [
         [key, *(", ".join(dict.fromkeys(map(str, side))) for side in zip(*pairs, strict=True))]
         for key, pairs in changes.items()
@@ -83,30 +82,20 @@ def conditions(
     return [("ours", f"{where}. {more}".strip()), *others]
 
 # %% ../../nbs/library/experiments/views.ipynb #690131dc
-class _Outcome(NamedTuple):
-    estimates: dict[str, Estimate]
-    seeds: int
-    cider_by_seed: str
-    in_bfloat16: list[bool]  # for each of its runs
-
-
 def are_comparable(firsts: list[Trial], seconds: list[Trial]) -> bool:
     """Whether both sides have results, and these differ in nothing but what their recipes differ in."""
     return bool(firsts and seconds) and firsts[0].changes == seconds[0].changes
 
 
-def _outcome(row: Row, setup: Setup, split: Split) -> _Outcome | None:
-    trials = setup.winners(row.candidates, split)
-    base_trials = setup.winners([row.minus], split) if row.minus else []
-    if not trials or (row.minus and not are_comparable(trials, base_trials)):
-        return None
-    ours, base = ([trial.scores(split) for trial in side] for side in (trials, base_trials))
-    by_seed = " less ".join(", ".join(f"{one['cider']:.1f}" for one in side) for side in (ours, base) if side)
-    in_bfloat16 = [trial.result.precision == "bfloat16" for trial in trials + base_trials]
+def _measure(row: Row, setup: Setup, split: Split) -> tuple[list[list[Trial]], dict[str, Estimate]]:
+    """A row's runs, then those that it subtracts, if any; and its estimates. Both are empty if not run."""
+    sides = [setup.winners(side, split) for side in (row.candidates, *([[row.minus]] if row.minus else []))]
+    if not are_comparable(sides[0], sides[-1]):
+        return [], {}
+    ours, *base = (pool([trial.scores(split) for trial in side]) for side in sides)
     if not base:
-        return _Outcome(estimates(pool(ours), RESAMPLING), len(ours), by_seed, in_bfloat16)
-    gaps = {name: one.difference for name, one in paired(pool(base), pool(ours), RESAMPLING).items()}
-    return _Outcome(gaps, max(len(ours), len(base)), by_seed, in_bfloat16)
+        return sides, estimates(ours, RESAMPLING)
+    return sides, {name: one.difference for name, one in paired(base[0], ours, RESAMPLING).items()}
 
 
 def format_estimate(estimate: Estimate, signed: bool = False) -> str:
@@ -115,121 +104,85 @@ def format_estimate(estimate: Estimate, signed: bool = False) -> str:
     return f"{value} [{low}, {high}]"
 
 
-def _published(row: Row, metric: str) -> str:
-    return format(row.published[metric], "+" if row.minus else "") if metric in row.published else "-"
-
-
-def _ours(row: Row, outcome: _Outcome | None, metric: str) -> str:
-    if outcome is None:
-        return NOT_RUN
-    estimate = outcome.estimates.get(metric)
-    return format_estimate(estimate, signed=bool(row.minus)) if estimate else "unavailable"
-
-
-def _choice(row: Row, setup: Setup) -> str:
-    chosen = setup.winners(row.candidates)
-    return "; ".join(f"{one.name}, epoch {one.result.scores['best']['epoch']}" for one in chosen) or NOT_RUN
-
-
-def _records(row: Row, outcome: _Outcome | None) -> list[dict[str, Any]]:
-    found, blank = outcome.estimates if outcome else {}, dict.fromkeys(Estimate._fields)
-    return [
-        {"row": row.label, "metric": name, "paper": row.published.get(name)}
-        | (found[name]._asdict() if name in found else blank)
-        for name in DEFAULT_METRICS
-    ]
+def _records(row: Row, found: Mapping[str, Estimate]) -> Iterator[dict[str, Any]]:
+    for name in DEFAULT_METRICS:
+        ours = found[name]._asdict() if name in found else dict.fromkeys(Estimate._fields)
+        yield {"row": row.label, "metric": name, "paper": row.published.get(name), **ours}
 
 # %% ../../nbs/library/experiments/views.ipynb #cd0e15ae
 def score_table(
-    experiment: Experiment,
-    setup: Setup,
-    split: Split | None = None,
-    metrics: str | Iterable[str] = USUAL_METRICS,
+    experiment: Experiment, setup: Setup, split: Split | None = None, metrics: MetricNames = USUAL_METRICS
 ) -> Table:
     """The paper's scores and ours, on the experiment's own split unless another is given."""
     split = split or experiment.split
     names = [name for name in choose_metrics(metrics) if split == "test" or name != "meteor"]
-    rows = [
-        row if split == experiment.split else dataclasses.replace(row, published={})
-        for row in experiment.rows
-    ]
-    outcomes = [_outcome(row, setup, split) for row in rows]
-    pairs = list(zip(rows, outcomes, strict=True))
-
-    columns = {name: [row.levels[at] for row in rows] for at, name in enumerate(experiment.factors)}
-    columns = columns or {"model": [row.label for row in rows]}
-    if any(row.published_choice for row in rows):
-        columns["paper's choice"] = [row.published_choice or "-" for row in rows]
-    if any(len(row.candidates) > 1 for row in rows):
-        columns["our choice"] = [_choice(row, setup) for row in rows]
-    for name in names:
-        if any(name in row.published for row in rows):
-            columns[f"{find_metric(name).label} paper"] = [_published(row, name) for row in rows]
-        columns[f"{find_metric(name).label} ours"] = [_ours(row, outcome, name) for row, outcome in pairs]
-    several = any(outcome and outcome.seeds > 1 for outcome in outcomes)
-    if several:
-        columns["CIDEr-D by seed"] = [outcome.cider_by_seed if outcome else NOT_RUN for outcome in outcomes]
+    rows = [row if split == experiment.split else replace(row, published={}) for row in experiment.rows]
+    columns: dict[str, list[str]] = defaultdict(list)
+    runs, records, by_seed = [], list[dict[str, Any]](), []
+    for row in rows:
+        sides, found = _measure(row, setup, split)
+        for heading, level in zip(experiment.factors or ["model"], row.levels or [row.label], strict=True):
+            columns[heading].append(level)
+        if any(one.published_choice for one in rows):
+            columns["paper's choice"].append(row.published_choice or "-")
+        if any(len(one.candidates) > 1 for one in rows):
+            chosen = setup.winners(row.candidates)
+            best = (f"{one.name}, epoch {one.result.scores['best']['epoch']}" for one in chosen)
+            columns["our choice"].append("; ".join(best) or NOT_RUN)
+        for name in names:
+            label, signed = find_metric(name).label, bool(row.minus)
+            if any(name in one.published for one in rows):
+                paper = format(row.published[name], "+" * signed) if name in row.published else "-"
+                columns[f"{label} paper"].append(paper)
+            missing = "unavailable" if found else NOT_RUN
+            ours = format_estimate(found[name], signed) if name in found else missing
+            columns[f"{label} ours"].append(ours)
+        seeds = (", ".join(f"{trial.scores(split)['cider']:.1f}" for trial in side) for side in sides)
+        by_seed.append(" less ".join(seeds) or NOT_RUN)
+        runs += sides
+        records += _records(row, found)
+    if several := any(len(side) > 1 for side in runs):
+        columns["CIDEr-D by seed"] = by_seed
 
     brackets = f"Brackets are {RESAMPLING.confidence:.0%} intervals over the images."
-    measured = f"{'The mean of the seeds' if several else 'One seed'}. {brackets}" if any(outcomes) else ""
-    in_bfloat16 = [run for outcome in outcomes if outcome for run in outcome.in_bfloat16]
-    if any(in_bfloat16):
+    measured = f"{'The mean of the seeds' if several else 'One seed'}. {brackets}" if runs else ""
+    if any(in_bfloat16 := [trial.result.precision == "bfloat16" for side in runs for trial in side]):
         measured += f" Runs in bfloat16: {sum(in_bfloat16)} of {len(in_bfloat16)}."
     notes = conditions(setup, split, experiment.recipes, measured)
     if any(row.published for row in rows):
         notes.insert(0, ("paper", f"on {experiment.published_on}. {experiment.note}".strip()))
-    records = [record for row, outcome in pairs for record in _records(row, outcome)]
     return Table(experiment.title, list(columns), list(zip(*columns.values(), strict=True)), notes, records)
 
 # %% ../../nbs/library/experiments/views.ipynb #1a61f53c
-def _draw_series(axes: "Axes", places: list[float], records: list[Mapping[str, Any]], colour: str) -> None:
-    paper, value, low, high = (
-        np.array([record[key] for record in records], dtype=float)
-        for key in ("paper", "value", "low", "high")
-    )
-    axes.plot(places, paper, "o--", color=colour, fillstyle="none", linewidth=1, label="paper")
-    axes.plot(places, value, "o-", color=colour, markersize=5, label="ours")
-    axes.vlines(places, low, high, color=colour, alpha=0.5)
-
-
 def draw_scores(experiment: Experiment, table: Table) -> "Figure":
     """BLEU-4 and CIDEr from an experiment's table of scores, against its last factor."""
-    from matplotlib.lines import Line2D
-
     levels = [row.levels or (row.label,) for row in experiment.rows]
     ticks = list(dict.fromkeys(one[-1] for one in levels))
     series = list(dict.fromkeys(one[:-1] for one in levels))
-    figure, gains = new_figure(8.0, 3.2 + 0.2 * (len(series) // 5)), any(row.minus for row in experiment.rows)
+    figure, gains = new_figure(8.0, 3.2 + 0.2 * (len(series) // 3)), any(row.minus for row in experiment.rows)
+    dashed, solid = ("o--", "o-") if experiment.factors else ("o", "o")  # nothing lies between two models
     for axes, metric in zip(figure.subplots(1, 2), ("bleu4", "cider"), strict=True):
         records = [record for record in table.records or () if record["metric"] == metric]
+        numbers = np.array([[one[key] for key in ("paper", *Estimate._fields)] for one in records], float)
         for number, name in enumerate(series):
-            rows = [at for at, one in enumerate(levels) if one[:-1] == name]
+            rows, colour = [at for at, one in enumerate(levels) if one[:-1] == name], f"C{number}"
             nudge = 0.2 * (number - (len(series) - 1) / 2) / len(series)  # so that intervals do not overlap
             places = [ticks.index(levels[at][-1]) + nudge for at in rows]
-            _draw_series(axes, places, [records[at] for at in rows], f"C{number}")
-        if not experiment.factors:  # nothing lies between two models
-            for line in axes.lines:
-                line.set_linestyle("none")
+            which = "".join(f", {key} {level}" for key, level in zip(experiment.factors, name, strict=False))
+            paper, value, low, high = numbers[rows].T
+            axes.plot(places, paper, dashed, color=colour, fillstyle="none", lw=1, label=f"paper{which}")
+            axes.plot(places, value, solid, color=colour, markersize=5, label=f"ours{which}")
+            axes.vlines(places, low, high, color=colour, alpha=0.5)
+        drawn = [line for line in axes.lines if np.isfinite(line.get_ydata()).any()]
         if gains:
             axes.axhline(0, color="black", linewidth=0.8)
         labels = [textwrap.fill(tick, 12) for tick in ticks]
         axes.set_xticks(range(len(ticks)), labels, rotation=90 * (len(ticks) > 5), parse_math=False)
         axes.set_xlabel("".join(experiment.factors[-1:]), parse_math=False)
-        axes.set(
-            ylabel=("gain in " if gains else "") + find_metric(metric).label, xlim=(-0.4, len(ticks) - 0.6)
-        )
+        axes.set(ylabel="gain in " * gains + find_metric(metric).label, xlim=(-0.4, len(ticks) - 0.6))
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)
-
-    marks = {
-        "paper": Line2D([], [], color="grey", marker="o", linestyle="--", fillstyle="none", label="paper"),
-        "value": Line2D([], [], color="grey", marker="o", label="ours"),
-    }
-    handles = [mark for key, mark in marks.items() if any(record[key] is not None for record in records)]
-    for number, name in enumerate(series):
-        if label := ", ".join(map(": ".join, zip(experiment.factors, name, strict=False))):
-            handles.append(Line2D([], [], color=f"C{number}", linewidth=4, label=label))
-    figure.legend(handles=handles, loc="outside upper center", ncols=5, frameon=False, fontsize=8)
+    figure.legend(handles=drawn, loc="outside upper center", ncols=3, frameon=False, fontsize=8)
     return figure
 
 # %% ../../nbs/library/experiments/views.ipynb #28e37051
@@ -237,28 +190,19 @@ def _finished(experiment: Experiment, setup: Setup, split: Split) -> dict[str, T
     return {row.label: found[0] for row in experiment.rows if (found := setup.winners(row.candidates, split))}
 
 
-def _training_facts(trial: Trial) -> dict[str, Any]:
-    history, scores = trial.result.history, trial.result.scores
-    return {
-        "minutes": median(line["seconds"] for line in history) / 60,
-        "epochs": len(history),
-        "best_epoch": scores["best"]["epoch"],
-        "hardware": scores["hardware"],
-    }
-
-
 def training_view(experiment: Experiment, setup: Setup) -> tuple[Table, Drawings]:
     """The time that an epoch takes, and the curves of the loss and the validation scores."""
     trials, rows, records = _finished(experiment, setup, "val"), [], []
     for row in experiment.rows:
-        facts = _training_facts(trials[row.label]) if row.label in trials else {}
-        ours = (
-            [f"{facts['minutes']:.2f}", f"{facts['best_epoch']} of {facts['epochs']}"]
-            if facts
-            else [NOT_RUN] * 2
-        )
+        record: dict[str, Any] = {"row": row.label, "paper_minutes": row.published.get("minutes")}
+        ours = [NOT_RUN] * 2
+        if trial := trials.get(row.label):
+            history, scores = trial.result.history, trial.result.scores
+            minutes, best = median(line["seconds"] for line in history) / 60, scores["best"]["epoch"]
+            record.update(minutes=minutes, epochs=len(history), best_epoch=best, hardware=scores["hardware"])
+            ours = [f"{minutes:.2f}", f"{best} of {len(history)}"]
         rows.append([row.label, str(row.published.get("minutes", "-")), *ours])
-        records.append({"row": row.label, "paper_minutes": row.published.get("minutes"), **facts})
+        records.append(record)
     hardware = "; ".join(sorted({one["hardware"] for one in records if "hardware" in one}))
     notes = conditions(setup, "val", experiment.recipes, hardware and f"{hardware}.")
     if experiment.published_on:
@@ -283,17 +227,11 @@ def captions_view(experiment: Experiment, setup: Setup, split: Split) -> tuple[T
     if captions:
         notes.insert(0, ("photo", id_key(image)))
     rows = [[row.label, captions.get(row.label, NOT_RUN)] for row in experiment.rows]
-    table, draw = (
-        Table(experiment.title, ["model", "caption"], rows, notes),
-        partial(_draw_captions, setup, split, captions),
-    )
+    table = Table(experiment.title, ["model", "caption"], rows, notes)
+    draw = partial(_draw_captions, setup, split, captions)
     return table, {"photo": draw} if captions and setup.has_data else {}
 
 # %% ../../nbs/library/experiments/views.ipynb #3a309e23
-def _draw_every_word(trial: Trial, setup: Setup, split: Split) -> "Figure":
-    return trial.run.captioner()(setup.dataset.split(split).paths[0], allow_loops=True).plot()
-
-
 def draw_sharpest_words(captions: list[Caption]) -> "Figure":
     """For each caption, the map with the highest peak, under the caption with that word in capitals."""
     pictures, titles = [], []
@@ -301,14 +239,14 @@ def draw_sharpest_words(captions: list[Caption]) -> "Figure":
         if caption.attention is not None and caption.photo is not None:
             sharpest = int(caption.attention.max(axis=(1, 2)).argmax())
             pictures.append(spotlight(load_image(caption.photo), caption.attention[sharpest]))
-            titles.append(
-                " ".join(word.upper() if at == sharpest else word for at, word in enumerate(caption.words))
-            )
+            words = (word.upper() if at == sharpest else word for at, word in enumerate(caption.words))
+            titles.append(" ".join(words))
     return draw_photos(pictures, titles)
 
 
-def _draw_next_photos(trial: Trial, setup: Setup, split: Split) -> "Figure":
-    return draw_sharpest_words(trial.run.captioner()(setup.dataset.split(split).paths[1:5], allow_loops=True))
+def _draw_maps(trial: Trial, photos: Sequence[Path]) -> "Figure":
+    captions = trial.run.captioner()(photos, allow_loops=True)
+    return captions[0].plot() if len(captions) == 1 else draw_sharpest_words(captions)
 
 
 def attention_view(experiment: Experiment, setup: Setup, split: Split) -> tuple[Table, Drawings]:
@@ -318,10 +256,10 @@ def attention_view(experiment: Experiment, setup: Setup, split: Split) -> tuple[
     for number, row in enumerate(experiment.rows, start=1):
         trial = trials.get(row.label)
         if trial and trial.run.finished and setup.has_data:
-            words, photos = f"{number}-words", f"{number}-photos"
-            drawings[words] = partial(_draw_every_word, trial, setup, split)
-            drawings[photos] = partial(_draw_next_photos, trial, setup, split)
-            rows.append([row.label, f"{words}, {photos}"])
+            photos = setup.dataset.split(split).paths
+            shown = {f"{number}-words": photos[:1], f"{number}-photos": photos[1:5]}
+            drawings |= {name: partial(_draw_maps, trial, some) for name, some in shown.items()}
+            rows.append([row.label, ", ".join(shown)])
         else:
             rows.append([row.label, "the model and the photos are needed" if trial else NOT_RUN])
     return Table(

@@ -11,6 +11,7 @@ import html
 import io
 from collections.abc import Callable
 from importlib import import_module
+from importlib.resources import files
 from typing import Any
 
 from PIL import Image, ImageOps
@@ -23,33 +24,9 @@ from ..core.errors import CaptionlibError
 from ..data.images import Photo, load_image
 
 # %% ../../nbs/library/report/explorer.ipynb #7d4d5004
-_UPLOAD_BUTTON = """<label>Photo <input type="file" onchange="(async () => {
-  let content = this.files[0];
-  const name = content.name, field = this.closest('.widget-vbox').querySelector('.upload-field input');
-  if (content.size > 7e6) try {
-    const image = await createImageBitmap(content, { resizeWidth: 1024, resizeQuality: 'high' });
-    const canvas = new OffscreenCanvas(image.width, image.height);
-    canvas.getContext('2d').drawImage(image, 0, 0);
-    content = await canvas.convertToBlob();
-  } catch { content = null }
-  const send = text => {
-    field.value = `${name},${text}`;
-    field.dispatchEvent(new Event('change', { bubbles: true }));
-  };
-  const reader = new FileReader();
-  reader.onload = () => send(reader.result.split(',')[1] ?? '');
-  if (content && content.size <= 7e6) reader.readAsDataURL(content);
-  else send('too large');
-  this.value = '';
-})()"></label>"""
-
-
 def _read_upload(upload: str) -> Image.Image:
     name, _, content = upload.rpartition(",")
-    require(
-        content != "too large",
-        f"{name} is over 7 MB, and the browser cannot shrink it. Give `explore` its path.",
-    )
+    require(content != "too large", f"{name} is over 7 MB, and cannot be shrunk. Give `explore` its path.")
     try:
         return load_image(base64.b64decode(content))
     except CaptionlibError as error:
@@ -90,10 +67,8 @@ class Explorer:
         self.message = widgets.HTML()
         self.picture = widgets.Image(layout={"max_width": "100%", "align_self": "flex-start"})
         self.words = widgets.HBox(layout={"flex_flow": "row wrap"})
-        rows = [
-            [widgets.HTML(_UPLOAD_BUTTON), self.upload, self.method],
-            [self.beam, self.temperature, self.again],
-        ]
+        button = widgets.HTML(files("captionlib.report").joinpath("upload.html").read_text("utf-8"))
+        rows = [[button, self.upload, self.method], [self.beam, self.temperature, self.again]]
         controls = [widgets.HBox(row, layout={"flex_flow": "row wrap"}) for row in rows]
         self.panel = widgets.VBox([*controls, self.message, self.words, self.picture])
 

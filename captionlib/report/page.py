@@ -12,11 +12,11 @@ import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from importlib.resources import files
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jinja2
 import numpy as np
@@ -28,15 +28,14 @@ from ..core.config import flatten
 from ..core.drawing import data_address, draw_curves, png_bytes
 from ..core.errors import CaptionlibError, progress, say
 from ..core.files import check_output, write_text
-from ..data.dataset import Dataset, Example, id_key
+from ..data.dataset import SPLITS, Dataset, Example, id_key
 from ..data.images import load_image
 from ..data.vocabulary import join_words
 from ..evaluation.evaluate import Scored, System, recorded_data, score_systems
 from ..features.encoders import Features
 from ..metrics.catalogue import DEFAULT_METRICS, WITHOUT_JAVA, MetricNames, find_metric
-from ..metrics.compare import Estimate, Resampling, estimates, holm, paired
 from ..metrics.results import Scores
-from .comparison import open_systems
+from .comparison import SystemTable, compare_systems, open_systems
 from ..training.run import Run, history_panels
 
 # %% ../../nbs/library/report/page.ipynb #4ff82c01
@@ -162,33 +161,10 @@ def _make_gallery(systems: Mapping[str, System], result: Scored) -> _Gallery:
     return gallery
 
 # %% ../../nbs/library/report/page.ipynb #f3938ea0
-class _Row(NamedTuple):
-    """One system's line in a table of scores."""
-
-    scores: Scores
-    estimates: dict[str, Estimate]
-    gain: str  # over the first system
-
-
-def _main_metric(scores: Scores) -> str:
-    return "cider" if "cider" in scores else next(iter(scores), "cider")
-
-
-def _score_rows(scored: Mapping[str, Scores]) -> dict[str, _Row]:
-    (_, first), *others = scored.items()
-    gains, found, metric = {}, {}, _main_metric(first)
-    for name, scores in others:
-        gains[name] = "not comparable: other images or scoring"
-        with suppress(CaptionlibError):
-            found[name] = paired(replace(first, metrics=[metric]), scores, Resampling())[metric]
-    for name, p in zip(found, holm([row.p_value for row in found.values()]), strict=True):
-        value, low, high = found[name].difference
-        chance = "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
-        gains[name] = f"{value:+.1f} [{low:+.1f}, {high:+.1f}], {chance}"
-    return {
-        name: _Row(scores, estimates(scores, Resampling()), gains.get(name, ""))
-        for name, scores in scored.items()
-    }
+def _compared(scores: Mapping[str, Scores]) -> list[SystemTable]:
+    with suppress(CaptionlibError):
+        return [compare_systems(scores)]
+    return [compare_systems({name: one}) for name, one in scores.items() if one]
 
 # %% ../../nbs/library/report/page.ipynb #64ed8332
 _FOLDERS = re.compile(r"""(?<![^\s='"(\[])((~|\.\.|[A-Za-z]:)?[/\\]([^/\\]*[/\\])*|([^\s=/\\]+[/\\]){2,})""")
@@ -209,9 +185,7 @@ def _public_command(command: str) -> str:
 
 def _settings(run: Run) -> dict[str, str]:
     data = run.record["data"]
-    described = {
-        f"data.{key}": data[key] for key in ("name", "images", "train", "val", "test") if key in data
-    }
+    described = {f"data.{key}": data[key] for key in ("name", "images", *SPLITS) if key in data}
     settings, method, stated = flatten(run.config), run.record.get("method"), run.record["config"]
     if isinstance(method, dict):  # not trained, so it has only some of the settings
         settings = {key: value for key, value in settings.items() if key.split(".")[0] in stated}
@@ -231,9 +205,8 @@ def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters.update(
-        {"last_names": _last_names, "command": _public_command, "main_metric": _main_metric}
-    )
+    environment.filters.update(last_names=_last_names, command=_public_command)
+    environment.globals.update(version=__version__, find_metric=find_metric)
     return environment.from_string(files("captionlib.report").joinpath("page.html").read_text("utf-8"))
 
 
@@ -282,20 +255,14 @@ def write_report(
     gallery, scores = _make_gallery(ready, result), {result.split: result.scores}
     scores.setdefault("val", {name: saved for name in named if (saved := systems[name].saved_scores("val"))})
     histories = {name: run.history for name, run in named.items() if run.history}
-    panels = history_panels(histories) if histories else {}
-    differing, shared = _setting_rows(named.values())
+    panels = history_panels(histories).items() if histories else ()
     page = _template().render(
-        version=__version__,
         systems=list(systems),
         runs=named,
         notes=[*notes, *gallery.notes],
-        find_metric=find_metric,
-        scores={split: _score_rows(each) for split, each in scores.items() if each},
-        curves={
-            title: data_address(png_bytes(draw_curves({title: panels[title]})), "png") for title in panels
-        },
-        differing=differing,
-        shared=shared,
+        scores={split: _compared(each) for split, each in scores.items() if each},
+        curves={title: data_address(png_bytes(draw_curves({title: one})), "png") for title, one in panels},
+        settings=_setting_rows(named.values()),
         gallery=gallery,
         split=result.split,
     )
