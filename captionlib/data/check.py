@@ -110,16 +110,14 @@ class DataCheck:
         return printable("\n".join(lines).strip())
 
 
-def _remarks(dataset: Dataset, lengths: Sequence[int], max_words: int) -> Iterator[str]:
+def _remarks(dataset: Dataset, lengths: Sequence[int]) -> Iterator[str]:
     if "train" not in dataset.splits:
         yield "There is no training split, so the vocabulary is that of all the captions."
     if wordless := lengths.count(0):
         yield f"Captions with no words: {wordless:,}."
-    if long := sum(length > max_words for length in lengths):
-        yield f"Captions that this vocabulary cuts at {max_words} words: {long:,}."
 
 
-def check(dataset: Dataset, vocabulary: VocabularyConfig | None = None, *, photos: bool = True) -> DataCheck:
+def check(dataset: Dataset, *, photos: bool = True) -> DataCheck:
     """Count a dataset, measure its captions and, with `photos`, decode every photo and look for leaks."""
     if photos:
         dataset, fingerprints = _decode_all(dataset)
@@ -127,11 +125,11 @@ def check(dataset: Dataset, vocabulary: VocabularyConfig | None = None, *, photo
     lengths = [len(split_words(caption)) for caption in dataset.captions]
     if not any(lengths):
         raise CaptionlibError(f"{dataset.name or 'The dataset'} has no caption with a word in it.")
-    config = vocabulary or VocabularyConfig(max_words=max(lengths))  # as training fits it
+    config = VocabularyConfig(max_words=max(lengths))  # as training fits it
     captions = {split: dataset.split(split).captions for split in dataset.splits if split in SPLITS}
     built = Vocabulary.build(captions.get("train", dataset.captions), config)
     return DataCheck(
-        replace(dataset, notes=(*dataset.notes, *_remarks(dataset, lengths, config.max_words))),
+        replace(dataset, notes=(*dataset.notes, *_remarks(dataset, lengths))),
         {"min": min(lengths), "median": median(lengths), "mean": fmean(lengths), "max": max(lengths)},
         built.words[len(SPECIAL_WORDS) :],
         {split: built.coverage(captions.get(split, dataset.captions)) for split in dataset.splits},

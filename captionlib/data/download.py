@@ -154,9 +154,8 @@ def _fault(source: Source, path: Path) -> str | None:
             md5 = hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
         if md5 != source.md5:
             return f"has the MD5 checksum {md5}, not {source.md5}"
-    with suppress(zipfile.BadZipFile):
-        if zipfile.is_zipfile(path):
-            return None
+    with suppress(*_DAMAGE), zipfile.ZipFile(path):
+        return None
     return "is not a whole zip file"
 
 
