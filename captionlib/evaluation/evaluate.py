@@ -123,10 +123,10 @@ def _split(dataset: Dataset, split: str) -> Dataset:
     return with_validation(usable(_keep(dataset, lambda one: one.split != "test"))).split(split)
 
 # %% ../../nbs/library/evaluation/evaluate.ipynb #8e3c3829
-def _as_trained(data: Data, **reading: Any) -> Dataset:
+def _as_trained(data: Data, need_photos: bool = False, **reading: Any) -> Dataset:
     """Some data, split as `train` splits it; failing its photos, as it would if they were all there."""
     source = data.source if isinstance(data, References) else data
-    with suppress(CaptionlibError):
+    with suppress(*[] if need_photos else [CaptionlibError]):
         return load_dataset(source, **reading)
     return load_dataset(source, need_photos=False, **reading)
 
@@ -162,12 +162,12 @@ def _open(systems: Mapping[str, System], data: Data, split: str | None, **readin
     """The data, or the split of it that is to be scored; and whether the models can caption its photos."""
     models, named = [one for one in systems.values() if one.captions is None], split not in (None, "all")
     if models or named or reading.get("resplit"):
-        dataset = _as_trained(data, **reading)
+        saved = all(one.saved_captions(split or _saved_split(systems)) for one in models)
+        dataset = _as_trained(data, need_photos=not saved, **reading)
         if models and any(one.path and one.path.is_file() for one in dataset):
             if split or all(one.model is not None for one in systems.values()):
                 dataset = _split(dataset, split or _default_split(systems, dataset))
             return dataset, True
-        saved = all(one.saved_captions(split or _saved_split(systems)) for one in models)
         require(saved, f"{dataset.name or 'The data'} has no photos. Say where they are with --images.")
         if named or reading.get("resplit"):
             return dataset.split(split) if split and named else dataset, False

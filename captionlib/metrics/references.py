@@ -25,7 +25,7 @@ from ..data.dataset import SPLITS, Dataset, Example, ImageId, id_key
 from ..data.images import find_images
 from ..data.load import UNSPLIT, load_references
 from ..data.names import short_ids
-from ..data.predictions import as_captions, match_predictions, name_of
+from ..data.predictions import as_captions, is_results, match_predictions, name_of
 from ..data.readers.captions import tidy_captions
 from ..data.vocabulary import split_words
 from .classic import Cider, DocumentFrequencies, Overlap, ReferenceNgrams
@@ -252,10 +252,11 @@ def cover(
         if not (ids := ids_by_key(name, texts)).keys() <= references.ids.keys():
             ids = ids_by_key(name, texts := match_predictions(texts, listed))
         if not (shared := [key for key in keys if key in ids]):
+            hint = " If they are in another column, name it with --prediction-id-column."
             raise CaptionlibError(
                 f"No image can be scored: {name} has {_some(ids) or 'no predictions'}, but needs ids such as "
-                f"{_some(references.ids, keys)}, written as in {references.name}. If a table has them in "
-                "another column, name that with --prediction-id-column."
+                f"{_some(references.ids, keys)}, written as in {references.name}."
+                + (hint if Path(name).is_file() and not is_results(name) else "")
             )
         if not subset:
             _require_whole(name, {key: ids[key] for key in ids if key not in blank}, shared, references)
