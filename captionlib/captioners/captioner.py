@@ -20,18 +20,9 @@ from PIL import Image
 from torch import Tensor
 
 from .caption import Caption, is_loop
-from captionlib.captioners.folder import (
-    BUNDLED,
-    MODEL_FILE,
-    ModelParts,
-    model_folder_of,
-    push_to_hub,
-    read_parts,
-    write_model,
-)
+from .folder import ModelParts, model_folder_of, push_to_hub, read_parts, write_model
 from ..core.config import override, require
 from ..core.errors import CaptionlibError, progress, say, warn
-from ..core.files import spare_finished_run
 from ..data.dataset import Dataset
 from ..data.images import Photo
 from ..data.subwords import SubwordVocabulary
@@ -41,9 +32,8 @@ from ..features.contrastive import ContrastiveModel
 from ..features.devices import autocast, best_device, choose_precision, torch_defaults
 from ..features.encoders import Features
 from ..features.extraction import encode_photos
-from ..search.beam import Hypothesis
 from ..search.config import SearchConfig
-from ..search.generate import generate
+from ..search.generate import Hypothesis, generate
 
 # %% ../../nbs/library/captioners/captioner.ipynb #8298ea13
 SEARCH_BATCH = 256  # images searched at once, when their features are at hand
@@ -81,7 +71,7 @@ class Captioner(ModelParts):
     @classmethod
     @torch_defaults()
     def load(
-        cls, folder: str | Path = BUNDLED, *, encoder: str | Path | None = None, precision: str = "auto"
+        cls, folder: str | Path = "bundled", *, encoder: str | Path | None = None, precision: str = "auto"
     ) -> Self:
         """Open a model or run folder, a hub id, or a shipped model: "bundled" or "general".
 
@@ -98,9 +88,7 @@ class Captioner(ModelParts):
 
         A finished run's model is replaced only with `force`.
         """
-        if (path := Path(folder).expanduser() / MODEL_FILE).exists() and not force:
-            spare_finished_run(path)
-        write_model(self, path.parent, float16)
+        write_model(self, Path(folder).expanduser(), float16, force)
 
     def push_to_hub(self, repo_id: str, *, private: bool = True) -> str:
         """Upload the model to the Hugging Face hub as `owner/name`, and give its address."""
@@ -164,18 +152,10 @@ class Captioner(ModelParts):
                 yield from self._with_matches(captions, features) if match else captions
                 bar.update(len(indices))
 
-    def open_loader(
-        self, dataset: Dataset, cache: bool = True, trunk_only: bool = False, shard: tuple[int, int] = (0, 1)
-    ) -> FeatureLoader:
+    def open_loader(self, dataset: Dataset, cache: bool = True, trunk_only: bool = False) -> FeatureLoader:
         """A dataset's features as this model reads them. The options are those of `open_features`."""
-        store = open_features(
-            self.encoder,
-            dataset.paths,
-            trunk_only=trunk_only,
-            cache=cache,
-            shard=shard,
-            precision=self.precision,
-        )
+        paths, precision = dataset.paths, self.precision
+        store = open_features(self.encoder, paths, trunk_only=trunk_only, cache=cache, precision=precision)
         return FeatureLoader(store, self.encoder.device, grid=self.decoder.reads_grid)
 
     @torch_defaults()

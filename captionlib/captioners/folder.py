@@ -30,13 +30,13 @@ from torch.overrides import TorchFunctionMode
 from .trained_on import RECORD_BYTES, TrainedOn
 from ..core.config import from_dict, require, to_dict
 from ..core.errors import CaptionlibError, errors_in, suggest, warn
-from ..core.files import parse_json, read_json, write_bytes, write_json
+from ..core.files import parse_json, read_json, spare_finished_run, write_bytes, write_json
 from ..core.registry import DECODERS, ENCODERS, Origin, as_saved, require_imported
 from ..data.subwords import read_vocabulary
 from ..data.vocabulary import Vocabulary
 from ..decoders.contract import Decoder, DecoderConfig, build_decoder
 from ..decoders.ensemble import EnsembleConfig
-from ..decoders.speedups import use_cheap_tanh
+from ..decoders.speedups import speed_up_search
 from ..features.devices import seeded
 from ..features.encoders import Encoder, EncoderConfig
 from ..features.hub import hub_snapshot, is_hub_id
@@ -152,8 +152,10 @@ def write_trained_on(folder: Path, trained_on: TrainedOn) -> None:
     save_tensors(folder / _TRAINED_ON_FILE, {"records": torch.tensor(records)}, {"all": trained_on.complete})
 
 
-def write_model(model: ModelParts, folder: Path, float16: bool = False) -> None:
+def write_model(model: ModelParts, folder: Path, float16: bool = False, force: bool = False) -> None:
     """Save a model to `folder`, which is made if need be. `float16` rounds the decoder, to halve its size."""
+    if (folder / MODEL_FILE).exists() and not force:
+        spare_finished_run(folder / MODEL_FILE)
     notes = {"vocabulary": _digest(model.vocabulary), "encoder": model.encoder.fingerprint()}
     weights, (description, local) = model.weights(), _describe(model)
     for name, weight in weights.items():
@@ -235,7 +237,7 @@ def _decoder_for(config: DecoderConfig, words: int, channels: int, saved: dict[s
     load_exactly(outline, weights, assign=True)
     with seeded(0):
         decoder = build_decoder(config, words, channels).eval()
-    use_cheap_tanh(decoder)
+    speed_up_search(decoder)
     return decoder
 
 
@@ -306,50 +308,12 @@ def model_folder_of(name: str | Path) -> Path:
         raise CaptionlibError(f"There is no model folder at {folder}.{hint} {error}") from error
 
 # %% ../../nbs/library/captioners/folder.ipynb #99d67d49
-_CARD = """\
----
-library_name: captionlib
-pipeline_tag: image-to-text
-tags:
-- image-captioning
----
-
-# {repo_id}
-
-An image captioner, trained with captionlib.
-
-```python
-from captionlib import Captioner
-
-captioner = Captioner.load("{repo_id}")
-print(captioner("photo.jpg"))
-```
-
-## The model
-
-The decoder has {parameters:,} parameters and a vocabulary of {words:,} words.
-The encoder is loaded by its name. {stored} stored here.
-
-```text
-{settings}
-```
-
-## Training data and scores
-
-Not stated. `captionlib evaluate` scores the model on your own photos.
-
-## Limits
-
-The model knows only the words and the kinds of photo that it was trained on, and repeats the habits and
-biases of its training captions. It describes every photo, and sounds as sure when it is wrong.
-"""
-
-
 def model_card(model: ModelParts, repo_id: str) -> str:
     """The README of a model's page on the hub."""
     described, groups = _describe(model)[0], ("encoder", "decoder", "search")
     settings = [f"{group}.{key} = {value!r}" for group in groups for key, value in described[group].items()]
-    return _CARD.format(
+    template = files("captionlib.captioners").joinpath("model_card.md").read_text("utf-8")
+    return template.format(
         repo_id=repo_id,
         parameters=sum(weight.numel() for weight in model.decoder.parameters()),
         words=len(model.vocabulary),

@@ -6,11 +6,10 @@
 from __future__ import annotations
 
 import base64
-import html
 import io
 import math
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
@@ -26,7 +25,7 @@ if TYPE_CHECKING:
 
 # %% auto #0
 __all__ = ['Picture', 'Curves', 'png_bytes', 'new_figure', 'draw_photos', 'spotlight', 'draw_attention', 'draw_curves',
-           'html_table', 'data_address']
+           'data_address']
 
 # %% ../../nbs/library/core/drawing.ipynb #a7243425
 def png_bytes(figure: Figure) -> bytes:
@@ -169,16 +168,6 @@ def draw_curves(panels: Mapping[str, Curves], xlabel: str = "epoch") -> Figure:
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)
     return figure
-
-# %% ../../nbs/library/core/drawing.ipynb #682d5a66
-def html_table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
-    """Make an HTML table in which every cell is shown as plain text."""
-
-    def row(tag: str, cells: Sequence[object]) -> str:
-        return "<tr>" + "".join(f"<{tag}>{html.escape(str(cell))}</{tag}>" for cell in cells) + "</tr>"
-
-    body = "".join(row("td", cells) for cells in rows)
-    return f"<table><thead>{row('th', header)}</thead><tbody>{body}</tbody></table>"
 
 # %% ../../nbs/library/core/drawing.ipynb #d318270a
 def data_address(content: bytes, kind: str) -> str:

@@ -19,12 +19,7 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
-from captionlib.captioners.folder import (
-    VOCABULARY_FILE,
-    model_folder_of,
-    read_description,
-    read_origins,
-)
+from ..captioners.folder import VOCABULARY_FILE, model_folder_of, read_description, read_origins
 from ..core.config import flatten, from_dict, override, require, to_dict
 from ..core.errors import errors_in, say, suggest
 from ..core.files import read_json

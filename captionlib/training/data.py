@@ -160,6 +160,7 @@ class TrainingData:
     ) -> None:
         self.model, self.config, self.stage = model, config, stage
         self.processes = processes or Processes(model.encoder.device)
+        self._share = slice(self.processes.process_index, None, self.processes.num_processes)
         training = with_texts(dataset, config.texts)
         photos = training[: sum(example.path is not None for example in training)]
         self.training = photos if stage == "finetune" else training
@@ -167,8 +168,7 @@ class TrainingData:
         self.table = CaptionTable((example.captions for example in self.training), model.vocabulary)
         self.references = References(self.validation)
         self.loader, self.validation_loader = (
-            model.open_loader(split, config.cache, stage == "finetune", self.processes.shard)
-            for split in (photos, self.validation)
+            model.open_loader(split, config.cache, stage == "finetune") for split in (photos, self.validation)
         )
         if len(self.training) > len(photos):
             store = StoreWithTexts(self.loader.store, training, config.texts)
@@ -205,8 +205,7 @@ class TrainingData:
 
     def caption_validation(self) -> dict[ImageId, str]:
         """What the search finds for each validation image, by id. Every process captions a share of them."""
-        rank, count = self.processes.shard
-        share, loader = slice(rank, None, count), self.validation_loader
+        share, loader = self._share, self.validation_loader
         mine = self.model.caption_dataset(self.validation, allow_loops=True, loader=loader, share=share)
         pairs = zip(self.validation[share], mine, strict=True)
         texts = dict(self.processes.gather([(one.id, caption.text) for one, caption in pairs]))
@@ -216,7 +215,7 @@ class TrainingData:
         return [self.config.seed, STAGES.index(self.stage), epoch]
 
     def _my_shares(self, rows: Rows) -> list[tuple[Rows, float]]:
-        (rank, count), words = self.processes.shard, self.table.count_words(rows)
-        parts = cut_batch(self.table, rows, count * self.config.accumulate)[rank::count]
+        count, words = self.processes.num_processes * self.config.accumulate, self.table.count_words(rows)
+        parts = cut_batch(self.table, rows, count)[self._share]
         own = [(part, self.table.count_words(part) / words) for part in parts if len(part)]
         return own or [(rows[:1], 0.0)]

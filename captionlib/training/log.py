@@ -14,10 +14,9 @@ from contextlib import ExitStack, contextmanager
 
 from ..core.config import flatten, require
 from ..core.errors import progress, say, suggest
-from .checkpoint import History, Position
 from .config import KEEPS_LAST_EPOCH, RunConfig
 from .data import Batch, TrainingData
-from .run import Run, draw_history
+from .run import History, Position, Run, draw_history
 
 # %% ../../nbs/library/training/log.ipynb #751805ca
 Watcher = Callable[[History], None]  # called after each epoch

@@ -27,12 +27,11 @@ from ..features.cache import Stored
 from ..features.devices import autocast, seeded
 from ..features.encoders import Features
 from ..metrics.catalogue import WITHOUT_JAVA, find_metric
-from .checkpoint import Checkpoint, History, Position
 from .config import KEEPS_LAST_EPOCH, StageConfig
 from .data import Batch, MicroBatch, TrainingData
 from .log import Log, Watcher
 from .processes import Processes
-from .run import Run
+from .run import Checkpoint, History, Position, Run
 
 # %% ../../nbs/library/training/loop.ipynb #1da460c6
 Statistics = dict[str, Tensor]

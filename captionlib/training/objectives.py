@@ -25,9 +25,8 @@ from ..features.batches import Captions
 from ..features.cache import Stored
 from ..features.encoders import Features
 from ..metrics.classic import Cider, Floats, Overlap, ReferenceNgrams, bleu, bleu_counts
-from ..search.beam import Hypothesis
 from ..search.config import SearchConfig, word_logprobs
-from ..search.generate import generate
+from ..search.generate import Hypothesis, generate
 from .config import SelfCriticalConfig
 from .data import MicroBatch
 from .loop import Likelihood, Objective, Statistics

@@ -33,11 +33,6 @@ class Processes:
         """Whether this is the one process that writes files."""
         return self.process_index == 0
 
-    @property
-    def shard(self) -> tuple[int, int]:
-        """This process's number, and how many there are."""
-        return self.process_index, self.num_processes
-
     def wait_for_everyone(self) -> None:
         """Return once every process has come this far."""
         if self.num_processes > 1:
