@@ -97,7 +97,7 @@ def as_captions(value: Any, name: str, image: object) -> tuple[Any, ...]:
 
 def _with_own_flags(message: str) -> str:
     for ours, theirs in PREDICTION_OPTIONS.items():
-        message = message.replace(*(f"--{key.replace('_', '-')}" for key in (theirs, ours)))
+        message = message.replace(f"--{theirs}".replace("_", "-"), f"--{ours}".replace("_", "-"))
     return message
 
 

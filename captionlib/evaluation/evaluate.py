@@ -242,8 +242,8 @@ def choose_images(
         with suppress(KeyError):  # a run that lacks any captions them anew
             captions[called] = {ids[key]: texts[ids[key]] for key in keys if key not in seen}
     if seen:
-        counts = {"scored": len(left), "predictions": coverage.predictions - len(seen)}
-        coverage = replace(coverage, **counts, complete=False, trained_on=len(seen))
+        coverage = replace(coverage, scored=len(left), complete=False, trained_on=len(seen))
+        coverage = replace(coverage, predictions=coverage.predictions - len(seen))
     return Scored(part, left, captions, set_aside_by=own), source, coverage
 
 # %% ../../nbs/library/evaluation/evaluate.ipynb #f1ac0e04

@@ -113,8 +113,8 @@ def _require_alike(a: Scores, b: Scores, sides: str) -> None:
     )
     conditions = {what: (first, getattr(b.method, what)) for what, first in asdict(a.method).items()}
     for family in _families(name for name in a if name in b):
-        details = (one.details.get(family, "").partition(CAUTION)[0].rstrip("; ") for one in (a, b))
-        conditions[f"{family} settings"] = tuple(details)
+        first, second = (one.details.get(family, "").partition(CAUTION)[0].rstrip("; ") for one in (a, b))
+        conditions[f"{family} settings"] = first, second
     for what, (first, second) in conditions.items():
         require(first == second, f"{sides} have different {what}: {first!r} and {second!r}.")
 

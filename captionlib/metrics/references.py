@@ -247,7 +247,8 @@ def cover(
     """The images that some named sets of predictions cover, and each set's captions of them."""
     listed = replace(references.source, examples=(*references.source, *references.source.uncaptioned))
     blank = {id_key(one.id) for one in listed} - references.ids.keys()
-    keys, matched, predicted = list(references.ids), {}, set[str]()
+    keys, predicted = list(references.ids), set[str]()
+    matched: dict[str, tuple[dict[str, ImageId], Mapping[ImageId, str]]] = {}
     for name, texts in systems.items():
         if not (ids := ids_by_key(name, texts)).keys() <= references.ids.keys():
             ids = ids_by_key(name, texts := match_predictions(texts, listed))

@@ -186,7 +186,7 @@ def _rows(metric: Metric, counts: Any, images: int) -> Floats:
 
 def score_candidates(systems: list[Candidates], metrics: list[Metric], coverage: Coverage) -> list[Scores]:
     """Score some systems' captions of the same images, by metrics that have been prepared for them."""
-    counted, unavailable = {}, {}
+    counted, unavailable = {}, dict[str, str]()
     for metric in by_family(metrics):
         try:
             counted[metric] = metric.count_all(systems)
@@ -244,7 +244,7 @@ def load_counts(path: str | Path, metrics: str | Iterable[str] | None = None) ->
     require(isinstance(saved, dict) and "format" in saved, f"{path} is not a file of counts. {remedy}")
     if wanted is None and isinstance(modules := saved.get("modules"), dict):
         for name, module in modules.items():
-            METRICS.require_imported(name, module)
+            require(name in METRICS, f"{path} has the metric {name!r}, which needs --import {module}.")
     try:
         return _parse_counts(saved, wanted)
     except (CaptionlibError, KeyError, OverflowError, TypeError, ValueError) as error:

@@ -253,7 +253,7 @@ def compare_systems(
         options: `split`, on which runs and models are scored; and those of `score`, such as `subset`.
     """
     groups = {name: _seeds_of(source) for name, source in name_systems(systems).items()}
-    labels, sources, resampling = {}, {}, resampling or Resampling()
+    labels, sources, resampling = {}, dict[str, Any](), resampling or Resampling()
     for name, seeds in groups.items():
         paths = [Path(one).resolve() for one in seeds if isinstance(one, str | Path)]
         require(len(set(paths)) == len(paths), f"{name} has the same seed twice. Give each once.")
