@@ -242,15 +242,6 @@ class Columns(NamedTuple):
     has_file_names: bool
 
 
-def _split_columns(columns: Sequence[_Column], source: str) -> list[_Column]:
-    named = [column for column in columns if column.mostly(split_name) and not _headed([column], *_CAPTIONS)]
-    found = _headed(named, ".*split(name)?|(sub)?set|partition") or _headed(columns, "split") or named
-    if len(found) > 1:
-        remedy = "Name one with --split-column."
-        raise CaptionlibError(f"{source}: the split could be in any of {_listed(found)}. {remedy}")
-    return found
-
-
 def find_columns(
     header: Sequence[object], rows: Sequence[Row], listing: Listing, options: ReadOptions
 ) -> Columns:
@@ -271,7 +262,12 @@ def find_columns(
     folders = _headed(without(captions, [image]), "(sub)?(folder|dir|directory)|filepath")
     has_paths = any(path_parts(name)[1:] for name in image.values)
     folders = [column for column in folders if not (has_paths or column.mostly(names_image))]
-    splits = splits or ([] if options.predictions else _split_columns(without(captions, [image]), source))
+    if not (splits or options.predictions):
+        others = without(captions, [image], _headed(columns, *_CAPTIONS))
+        fits = [column for column in others if column.mostly(split_name)]
+        splits = _headed(fits, ".*split(name)?|(sub)?set|partition") or _headed(others, "split") or fits
+    if splits[1:]:
+        raise CaptionlibError(f"{source}: the split could be in {_listed(splits)}. Pass --split-column.")
     captions = captions or _caption_columns(without([image], splits, folders), listing, options)
     aliases = _headed(without(captions, [image]), *(_IDS if image.mostly(WEB_ADDRESS.match) else _IDS[:1]))
     split, folder, alias = (role[0].index if role else None for role in (splits, folders, aliases))

@@ -33,6 +33,9 @@ from captionlib.data.readers.listing import (
 from .records import parse_captions, read_records
 
 # %% ../../../nbs/library/data/readers/folders.ipynb #5f9e7b17
+_WRAPPED = re.compile(r"(?s)[A-Z].*?[\w,] ?\n[a-z]")  # a sentence that goes on in the next line
+
+
 def _find_sidecars(photos: Photos, pattern: str) -> dict[str, dict[Path, str]]:
     """For each suffix, the files that fit `pattern` and are named after a photo beside them."""
     found: dict[str, dict[Path, str]] = {".caption": {}, ".txt": {}, ".json": {}}
@@ -47,10 +50,6 @@ def _find_sidecars(photos: Photos, pattern: str) -> dict[str, dict[Path, str]]:
     return {suffix: files for suffix, files in found.items() if files}
 
 
-def _is_wrapped(text: str) -> bool:
-    return text[:1].isupper() and text.endswith(".") and bool(re.search(r"[\w,] *\n[a-z]", text))
-
-
 def _read_kind(folder: Path, suffix: str, files: dict[Path, str], options: ReadOptions) -> Listing:
     joined, records = Listing(str(folder / f"*{suffix}"), sources=list(map(str, files))), []
     if suffix != ".json" and options.names_a_column:
@@ -62,7 +61,7 @@ def _read_kind(folder: Path, suffix: str, files: dict[Path, str], options: ReadO
             if suffix == ".json":
                 value = parse_captions(text, str(path))
                 records.append({**(value if isinstance(value, dict) else {"caption": value}), "image": photo})
-            elif re.search(r"\n\s*\n", text) or _is_wrapped(text):
+            elif re.search(r"\n\s*\n", text) or (text.endswith(".") and _WRAPPED.match(text)):
                 listing.add(Entry(photo, [text]))
                 listing.guesses.append(f"{joined.file}: paragraphs and wrapped lines make one caption.")
             else:

@@ -20,7 +20,7 @@ from ...core.files import format_bytes
 from ..dataset import split_name
 from ..names import is_id, names_image
 from .captions import cell_captions, cell_names, cell_text
-from .columns import Columns, find_columns, heading_key, is_header
+from .columns import Columns, are_sentences, find_columns, heading_key, is_header
 from .listing import Entry, Listing, NotCaptionsError, ReadOptions, Row, quoted
 
 # %% ../../../nbs/library/data/readers/tables.ipynb #4c897263
@@ -187,6 +187,12 @@ def _fit_rows(rows: list[Row], width: int, columns: Columns, delimiter: str, lis
     return fitted
 
 # %% ../../../nbs/library/data/readers/tables.ipynb #58fc01c7
+def _could_be_file(name: str, captions: Sequence[str]) -> bool:
+    """A photo may have no suffix, but "Total" in a last row, or the tail of a caption, is none."""
+    is_bare = bool(re.search(r"\w[\\/]\w|^\S+$", name)) and are_sentences(captions)
+    return names_image(name) or is_id(name) or is_bare
+
+
 def add_rows(rows: Sequence[Row], columns: Columns, listing: Listing, *, has_lines: bool = True) -> None:
     """Add an entry for each row. Without `has_lines`, the rows' numbers count the entries of a list."""
     shared = 0
@@ -196,14 +202,14 @@ def add_rows(rows: Sequence[Row], columns: Columns, listing: Listing, *, has_lin
             for index in (columns.image, columns.split, columns.folder, columns.alias)
         )
         names, line = cell_names(image), number if has_lines else None
+        texts = [cells[index] for index in columns.captions if index < len(cells)]
+        captions = [caption for text in texts for caption in cell_captions(text)]
         could_be_any_text = len(cells) > 1 and not columns.has_file_names
-        if not names or not (could_be_any_text or all(names_image(name) or is_id(name) for name in names)):
+        if not names or not (could_be_any_text or all(_could_be_file(name, captions) for name in names)):
             content = quoted(" | ".join(text for cell in cells for text in cell_captions(cell) if text))
             place = "The row" if has_lines else f"Entry {number}"
             listing.report("broken-row", f"{place} does not name an image: {content}.", line)
             continue
-        texts = [cells[index] for index in columns.captions if index < len(cells)]
-        captions = [caption for text in texts for caption in cell_captions(text)]
         image_id, shared = image if type(image) is int else None, shared + (len(names) > 1)
         for name in names:
             path = f"{cell_text(folder)}/{name}" if cell_text(folder) else name
