@@ -22,6 +22,7 @@ import warnings
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from pathlib import Path
+from runpy import run_path
 from unittest.mock import patch
 
 import torch
@@ -49,15 +50,15 @@ from captionlib import Captioner, evaluate, train
 from captionlib.captioners.retrieval import Retriever
 from captionlib.core.config import flatten, override
 from captionlib.core.registry import DECODERS
-from captionlib.course.toys import tiny_contrastive, tiny_gpt2
 from captionlib.data.scenes import make_scenes
 from captionlib.data.vocabulary import END, START, Vocabulary
 from captionlib.decoders.contract import DecoderConfig, build_decoder
 from captionlib.decoders.ensemble import EnsembleConfig
 from captionlib.decoders.gpt2 import GPT2Config
+from captionlib.decoders.speedups import speed_up
 from captionlib.experiments.coco_study import LSTM, attending
 from captionlib.experiments.design import Recipe
-from captionlib.experiments.estimate import forecast, format_duration
+from captionlib.experiments.runner import forecast
 from captionlib.experiments.trials import Setup
 from captionlib.features.batches import Captions, CaptionTable
 from captionlib.features.cache import FeatureStore
@@ -68,7 +69,9 @@ from captionlib.search.config import SearchConfig
 from captionlib.search.generate import generate
 from captionlib.training.combine import combine
 from captionlib.training.config import STAGES, make_config
+from captionlib.training.log import format_duration
 
+STAND_INS = run_path(str(Path(__file__).parents[1] / "nbs/tests/stand_ins.py"))
 SCRATCH = tempfile.TemporaryDirectory()
 FOLDER = Path(SCRATCH.name)
 PRECISIONS = ["float32", "bfloat16"] if ARGUMENTS.pretend or devices.has_bfloat16(DEVICE) else ["float32"]
@@ -111,7 +114,8 @@ def tiny(name):
     if name == "ensemble":
         return EnsembleConfig(members=(tiny("gru"), tiny("transformer")))
     if name == "gpt2":
-        return GPT2Config(model=str(tiny_gpt2(FOLDER / "gpt2")), dropout=0.0, heads=2, head_width=8)
+        folder = STAND_INS["tiny_gpt2"](FOLDER / "gpt2")
+        return GPT2Config(model=str(folder), dropout=0.0, heads=2, head_width=8)
     config = DecoderConfig.choose(name)(name)
     wanted = SIZES | {"dropout": 0.0, "train_projection": True}
     return override(config, {key: value for key, value in wanted.items() if key in flatten(config)})
@@ -159,7 +163,7 @@ def check_encoder(config):
 
 def check_contrastive():
     """Both towers of a small SigLIP, of which one is a vision Transformer."""
-    name, few = str(tiny_contrastive(FOLDER / "siglip")), scenes()[:2]
+    name, few = str(STAND_INS["tiny_contrastive"](FOLDER / "siglip")), scenes()[:2]
 
     def vectors(device, precision):
         with on(device):
@@ -336,6 +340,7 @@ def time_coco_epoch(recipe, precision):
     stored = torch.rand(size, 2048).half(), torch.rand(size, 64 if recipe.parents else 1, 2048).half()
     with on(DEVICE):
         decoder = build_decoder(recipe.paper.decoder, COCO_WORDS, 2048).to(DEVICE)
+        speed_up(decoder)
         optimiser = torch.optim.AdamW([one for one in decoder.parameters() if one.requires_grad])
 
         def step():
@@ -347,7 +352,7 @@ def time_coco_epoch(recipe, precision):
             optimiser.zero_grad()
             return loss
 
-        step().item()  # the first step also allocates, and chooses kernels
+        step().item()  # the first step also compiles, allocates and chooses kernels
         started = time.monotonic()
         while not done or (done < steps and time.monotonic() - started < seconds):
             loss, done = step(), done + 1
@@ -378,7 +383,8 @@ def main() -> int:
     if DEVICE == CPU:
         sys.exit("There is no GPU here that PyTorch can use. --pretend runs the checks without one.")
     os.environ |= {"CAPTIONLIB_PROGRESS": "0", "HF_HUB_OFFLINE": "1"}
-    warnings.filterwarnings("ignore", ".*ignores its photos")  # after two steps, every model does
+    warnings.filterwarnings("error", ".*could not be compiled")
+    warnings.filterwarnings("ignore", ".*(ignores its photos|was a loop)")  # as after two steps they do
     print("On a pretend device." if ARGUMENTS.pretend else devices.describe_hardware(DEVICE))
     if "bfloat16" not in PRECISIONS:
         print("Skipped: bfloat16, which this GPU does not have.")

@@ -174,20 +174,16 @@ def searching(model: Captioner, folder: Path, quick: bool) -> tuple[Work, float]
     return Work(partial(search, many), images), count_operations(partial(search, one))
 
 
-def _photos(model: Captioner, folder: Path, quick: bool) -> list[Path]:
-    return write_photos(folder, 1 if quick else 4 * best_batch_size(model.encoder))
-
-
 def extraction(model: Captioner, folder: Path, quick: bool) -> tuple[Work, float]:
     """From JPEG files to features."""
-    encoder, paths = model.encoder, _photos(model, folder, quick)
+    encoder, paths = model.encoder, write_photos(folder, 1 if quick else 4 * best_batch_size(model.encoder))
     work = Work(lambda: list(encode_photos(encoder, paths, precision=model.precision)), len(paths))
     return work, count_operations(lambda: encoder(encoder.read(paths[0])[None]))
 
 
 def captioning(model: Captioner, folder: Path, quick: bool) -> tuple[Work, float]:
     """From JPEG files to captions of 12 words, by beam 3."""
-    encoder, paths = model.encoder, _photos(model, folder, quick)
+    encoder, paths = model.encoder, write_photos(folder, 1 if quick else 4 * best_batch_size(model.encoder))
     work = Work(lambda: model(paths, allow_loops=True), len(paths))
     return work, count_operations(lambda: model.caption_features(encoder(encoder.read(paths[0])[None])))
 

@@ -1,10 +1,9 @@
-"""Time captionlib beside its peers and beside release 0.1.0, for the elective on speed.
+"""Time captionlib beside its peers, for the elective on speed.
 
-    python tools/peers.py --peer ImageCaptioning.pytorch --release captionlib-0.1.0 > peers.json
+    python tools/peers.py --peer ImageCaptioning.pytorch > data/results/bench/peers.json
 
-`--peer` is a clone of https://github.com/ruotianluo/ImageCaptioning.pytorch, and `--release` a checkout of
-this project's release. It needs the extras `onnx` and `openvino`, and a quiet CPU that has bfloat16.
-Whatever is compared takes turns, and the median round counts.
+`--peer` is a clone of https://github.com/ruotianluo/ImageCaptioning.pytorch. It needs the extras `onnx` and
+`openvino`, and a quiet CPU that has bfloat16. Whatever is compared takes turns, and the median round counts.
 """
 
 import argparse
@@ -18,7 +17,7 @@ import sys
 import tempfile
 import time
 import warnings
-from contextlib import contextmanager, nullcontext, redirect_stdout
+from contextlib import nullcontext, redirect_stdout
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -31,7 +30,7 @@ from captionlib import bench
 from captionlib.bench import Work, take_turns
 from captionlib.cli.main import keep_memory_mapped
 from captionlib.course.data import PHOTOS, photo
-from captionlib.data.vocabulary import END, PAD
+from captionlib.data.vocabulary import PAD
 from captionlib.features.devices import describe_hardware
 from captionlib.features.encoders import EncoderConfig
 from captionlib.features.extraction import encode_pixels, import_openvino
@@ -49,37 +48,6 @@ def rates(works, seconds):
 
 def under_autocast(run):
     return torch.autocast("cpu", torch.bfloat16)(run)
-
-
-@contextmanager
-def the_release():
-    """Inside the block, `import captionlib` gives the release."""
-    ours = {name: sys.modules.pop(name) for name in list(sys.modules) if name.startswith("captionlib")}
-    sys.path.insert(0, str(ARGUMENTS.release))
-    try:
-        yield importlib.import_module
-    finally:
-        sys.path.pop(0)
-        for name in [name for name in sys.modules if name.startswith("captionlib")]:
-            del sys.modules[name]
-        sys.modules.update(ours)
-
-
-def release_work(kind, name):
-    """The release's own benchmark of this stage, on this decoder. On a CPU it computes in float32."""
-    with the_release() as load:
-        old = load("captionlib.bench")
-        settings = {"name": name, **bench.DECODERS[name]}
-        build = load("captionlib.decoders.contract").build_decoder
-        config = load("captionlib.core.config").from_dict(
-            load("captionlib.decoders.contract").DecoderConfig, settings
-        )
-        decoder = build(config, bench.WORDS, bench.CHANNELS)
-        [bias] = (weight for weight in decoder.parameters() if weight.shape == (bench.WORDS,))
-        bias.data[END] = -30
-        set_up = old._training if kind == "train" else old._search
-        contest = set_up(lambda _: (decoder, None, old.lstm_costs()), old.Bench(CPU, None, quick=False))
-    return Work(*contest.library)
 
 
 def peer_model(name):
@@ -138,7 +106,7 @@ def decoders():
             if ARGUMENTS.only and f"{kind} {name}" not in ARGUMENTS.only:
                 continue
             torch.manual_seed(0)
-            works = {"release": release_work(kind, name)}
+            works = {}
             for precision in PRECISIONS:
                 model = bench.random_model(name, "builtin", None, CPU, precision)
                 works[precision] = set_up(model, None, False)[0]
@@ -171,12 +139,9 @@ def encoder():
     stock = Tokens(AutoModel.from_pretrained(DINOV2)).eval().requires_grad_(False)
     if not (folder / "int8.onnx").exists():
         folder.mkdir(parents=True, exist_ok=True)
-        openvino.save_model(
-            openvino.convert_model(stock, example_input=x, input=[(-1, 3, 224, 224)]),
-            folder / "dinov2.xml",
-            compress_to_fp16=False,
-        )
-        torch.onnx.export(stock, (x,), folder / "float32.onnx", input_names=["x"], dynamo=False)
+        graph = openvino.convert_model(torch.export.export(stock, (x,)), input=[tuple(x.shape)])
+        openvino.save_model(graph, folder / "dinov2.xml", compress_to_fp16=False)
+        torch.onnx.export(stock, (x,), folder / "float32.onnx", input_names=["x"], dynamo=True)
         quantize_dynamic(folder / "float32.onnx", folder / "int8.onnx", op_types_to_quantize=["MatMul"])
 
     def onnx(name):
@@ -214,19 +179,15 @@ def start():
     """Seconds for a new process to caption one photo, with the package compiled as pip leaves it."""
     with tempfile.TemporaryDirectory() as name:
 
-        def work(folder, *arguments):
+        def work(*arguments):
             command, environment = [sys.executable, *arguments], os.environ | {"PYTHONPATH": ""}
-            options = {"cwd": Path(name, folder), "env": environment, "capture_output": True, "check": True}
+            options = {"cwd": name, "env": environment, "capture_output": True, "check": True}
             return Work(partial(subprocess.run, command, **options), 1)
 
-        packages = {
-            "captionlib": Path(captionlib.__file__).parent,
-            "release": ARGUMENTS.release / "captionlib",
-        }
-        works = {"import torch": work(".", "-c", "import torch")}
-        for label, package in packages.items():
-            compileall.compile_dir(shutil.copytree(package, Path(name, label, "captionlib")), quiet=1)
-            works[label] = work(label, "-m", "captionlib", "caption", photo("dog"))
+        package = shutil.copytree(Path(captionlib.__file__).parent, Path(name, "captionlib"))
+        compileall.compile_dir(package, quiet=1)
+        works = {"import torch": work("-c", "import torch")}
+        works["captionlib"] = work("-m", "captionlib", "caption", photo("dog"))
         return {label: 1 / rate for label, rate in rates(works, seconds=0).items()}
 
 
@@ -239,7 +200,6 @@ if __name__ == "__main__":
     parts = {"encoder": encoder, "decoders": decoders, "start": start}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--peer", type=Path, required=True)
-    parser.add_argument("--release", type=Path, required=True)
     parser.add_argument("--graphs", type=Path, default="runs/peers", help="where the peers' exports are kept")
     parser.add_argument("--rounds", type=int, default=3, help="the least number")
     parser.add_argument("--cpu-time", action="store_true", help="for a busy machine, with OMP_NUM_THREADS=1")

@@ -23,13 +23,7 @@ from ..core.files import format_bytes
 from ..core.registry import ENCODERS
 from .devices import pinned, to_device
 from .encoders import Encoder
-from captionlib.features.extraction import (
-    best_batch_size,
-    encode_pixels,
-    encoder_precision,
-    read_batches,
-    work_ahead,
-)
+from .extraction import best_batch_size, encode_pixels, read_batches, work_ahead
 from .storage import CacheEntry, photo_keys, stored_keys
 
 # %% ../../nbs/library/features/cache.ipynb #2eb7ff2f
@@ -44,7 +38,7 @@ class FeatureStore:
         self, encoder: Encoder, paths: Paths, trunk_only: bool = False, precision: str = "auto"
     ) -> None:
         self.encoder, self.trunk_only = encoder, trunk_only
-        self.precision = encoder_precision(encoder, precision)
+        self.precision = encoder.precision_for(precision)
         self.paths = [path if isinstance(path, Path) else Path(path) for path in paths]
         pooled, grid = (encoder.channels,), (math.prod(encoder.grid_shape), encoder.channels)
         self.shapes: list[tuple[int, ...]] = [encoder.trunk_shape] if trunk_only else [pooled, grid]

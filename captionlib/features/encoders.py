@@ -17,8 +17,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..core.config import require
+from ..core.registry import ENCODERS
 from ..data.images import Photo, load_image
-from .devices import to_device
+from .devices import choose_precision, to_device
 
 # %% ../../nbs/library/features/encoders.ipynb #b08e8c72
 @dataclass(frozen=True)
@@ -121,6 +122,11 @@ class Encoder(nn.Module):
     def train(self, mode: bool = True) -> Self:
         """Stay in evaluation mode, so that batch-norm statistics never move."""
         return super().train(False)
+
+    def precision_for(self, wanted: str) -> str:
+        """The precision that extraction computes in when asked for `wanted`: float32, if registered."""
+        chosen = choose_precision(wanted, self.device)
+        return "float32" if self.config.name in ENCODERS else chosen
 
     def read(self, photo: Photo) -> Tensor:
         """Decode a photo into the bytes that this encoder expects, (3, S, S)."""

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['OnError', 'import_openvino', 'OpenVinoTrunk', 'fast_copy', 'best_batch_size', 'work_ahead', 'read_batches',
-           'to_float16', 'encoder_precision', 'encode_pixels', 'encode_photos']
+           'to_float16', 'encode_pixels', 'encode_photos']
 
 # %% ../../nbs/library/features/extraction.ipynb #272fa6ee
 import importlib
@@ -20,7 +20,7 @@ from contextlib import suppress
 from functools import cache, partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import torch
@@ -32,14 +32,7 @@ from ..core.errors import CaptionlibError
 from ..core.files import write_bytes
 from ..core.registry import ENCODERS
 from ..data.images import Photo
-from captionlib.features.devices import (
-    autocast,
-    choose_precision,
-    has_bfloat16,
-    pinned,
-    torch_defaults,
-    with_parts,
-)
+from .devices import autocast, choose_precision, pinned, torch_defaults, with_parts
 from .encoders import Encoder, Features
 from .hub import explained
 from .storage import digest, graphs_folder
@@ -186,7 +179,7 @@ def fast_copy(encoder: Encoder, precision: str) -> Encoder:
     """A copy of `encoder` to run without gradients in `precision`, or itself where none is faster."""
     backend = os.environ.get("CAPTIONLIB_BACKEND") or "torch"
     require(backend in ("torch", "openvino"), f"CAPTIONLIB_BACKEND is torch or openvino, not {backend!r}.")
-    emulated = precision == "bfloat16" and not has_bfloat16(encoder.device)
+    emulated = precision == "bfloat16" and choose_precision("auto", encoder.device) != precision
     if encoder.device.type != "cpu" or encoder.config.name in ENCODERS or emulated:
         return encoder
     x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX") and torch.backends.mkldnn.is_available()
@@ -255,17 +248,11 @@ def to_float16(features: Tensor) -> Tensor:
     return features.float().clamp(-largest, largest).half()
 
 
-def encoder_precision(encoder: Encoder, precision: str) -> Literal["float32", "bfloat16"]:
-    """The precision that `encoder` computes in when asked for `precision`."""
-    chosen = choose_precision(precision, encoder.device)
-    return "float32" if encoder.config.name in ENCODERS else chosen
-
-
 def encode_pixels(
     encoder: Encoder, pixels: Tensor, trunk_only: bool = False, precision: str = "auto"
 ) -> tuple[Tensor, ...]:
     """Encode bytes as `(pooled, grid)` or `(trunk_output,)`, in float16 on the encoder's device."""
-    precision = encoder_precision(encoder, precision)
+    precision = encoder.precision_for(precision)
     encoder = fast_copy(encoder, precision)
     with torch.no_grad(), autocast(encoder.device, precision):
         outputs = (encoder.trunk(pixels),) if trunk_only else encoder(pixels)
