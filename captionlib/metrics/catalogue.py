@@ -39,7 +39,7 @@ class Metric:
     needs_photos = False
     variant = "mean over images"  # exactly what it is, to print beside the score
     detail = ""  # what else two scores must share to be comparable, such as a model's name
-    scale = 1.0
+    scale = 1.0  # what the mean is multiplied by
     columns: int | None = None  # if stated, stored counts are checked against it
 
     @property
@@ -89,7 +89,7 @@ class _Classic(Metric):
 class Bleu(_Classic):
     """BLEU-1 to BLEU-4, by the last character of its name."""
 
-    family, columns, variant = "bleu", 9, "corpus BLEU, closest reference length, unsmoothed"
+    family, columns, scale, variant = "bleu", 9, 100, "corpus BLEU, closest reference length, unsmoothed"
 
     @property
     def label(self) -> str:
@@ -99,13 +99,13 @@ class Bleu(_Classic):
         return classic.bleu_counts(references.cider.references, captions.overlap)
 
     def value(self, totals: Floats, images: int) -> Floats:
-        return 100 * classic.bleu(totals.T, order=int(self.name[-1]))
+        return self.scale * classic.bleu(totals.T, order=int(self.name[-1]))
 
 
 class Meteor(Metric):
     """METEOR, with one run of Java for all systems. In other languages it is scored only when named."""
 
-    label, columns, variant = "METEOR", 6, "version 1.5, -l en -norm, pooled over the corpus"
+    label, columns, scale, variant = "METEOR", 6, 100, "version 1.5, -l en -norm, pooled over the corpus"
     named = False
 
     def count_all(self, systems: Sequence[Candidates]) -> Sequence[ArrayLike]:
@@ -119,7 +119,7 @@ class Meteor(Metric):
             raise Unavailable(str(error)) from error
 
     def value(self, totals: Floats, images: int) -> Floats:
-        return 100 * java.meteor(totals.T)
+        return self.scale * java.meteor(totals.T)
 
     def caution(self, captions: Candidates) -> str:
         if captions.references.whole.tokenizer == "ptb" and looks_english(chain(*captions.references.words)):

@@ -185,7 +185,7 @@ def _annotated_objects(annotated: Names, references: Prepared, words: ObjectWord
 class Chair(Metric):
     """CHAIRs or CHAIRi, by the last letter of its name."""
 
-    family, columns, higher_is_better = "chair", 3, False
+    family, columns, scale, higher_is_better = "chair", 3, 100, False
     variant = "the share of captions (s) and of mentions (i) with an invented object, lower is better"
     objects: NameSource | None = None
     synonyms: NameSource | None = None
@@ -218,7 +218,7 @@ class Chair(Metric):
 
     def value(self, totals: Floats, images: int) -> Any:
         captions, false, mentions = totals
-        return 100 * (captions / images if self.name == "chair_s" else false / np.maximum(mentions, 1))
+        return self.scale * (captions / images if self.name == "chair_s" else false / np.maximum(mentions, 1))
 
 
 METRICS.add("chair_s", Chair)

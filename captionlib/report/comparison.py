@@ -9,7 +9,7 @@ __all__ = ['SystemTable', 'name_systems', 'open_systems', 'compare_systems']
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -142,7 +142,8 @@ class SystemTable(dict[str, Scores]):
         """A `table` environment for the `booktabs` package."""
         first = self[self.baseline]
         notes = [(label, f"{text}.") for label, text in [*self._notes(), *first.statement()[:1]]]
-        table = replace(self._scores_table(decimals, blank=""), title="Scores ×100", notes=notes)
+        title = "Scores ×100" if all(find_metric(name).scale == 100 for name in first) else "Scores"
+        table = replace(self._scores_table(decimals, blank=""), title=title, notes=notes)
         latex = table.to_latex(booktabs=True).replace(r"\centering", r"\centering\small", 1)
         # A star hangs in the margin, so that the decimal points stay in line.
         return re.sub(r"(?<=\d)\*(?= [&\\])", r"\\rlap{*}", latex)
@@ -252,6 +253,7 @@ def compare_systems(
         baseline: the name of a system. By default it is the first.
         options: `split`, on which runs and models are scored; and those of `score`, such as `subset`.
     """
+    metrics = list(metrics) if isinstance(metrics, Iterator) else metrics
     groups = {name: _seeds_of(source) for name, source in name_systems(systems).items()}
     labels, sources, resampling = {}, dict[str, Any](), resampling or Resampling()
     for name, seeds in groups.items():
