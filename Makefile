@@ -1,10 +1,12 @@
 # Every target sets up what it needs in .venv.
 PYTHON ?= python3
+override PYTHON := $(or $(shell command -v $(PYTHON)),$(PYTHON))
 VENV := .venv
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 BIN := $(VENV)/bin
+NEW_ENOUGH := import sys; sys.exit(sys.version_info < (3, 11))
 
-.PHONY: demo test test-slow test-gpu test-bounds lab export outputs site handout
+.PHONY: demo test test-slow test-gpu test-bounds lab export outputs site handout grade
 
 demo: $(VENV)/.base
 	$(BIN)/captionlib demo
@@ -42,12 +44,18 @@ site: $(VENV)/.base
 		"https://quarto.org/docs/get-started/, or with: conda install -c conda-forge quarto" >&2; exit 1; }
 	$(BIN)/python tools/build_site.py $(NB)
 
-# Write the chapters without their solutions to handout/.
+# Write the chapters without their solutions to handout/, and the answers to handout-key.md.
 handout:
 	$(PYTHON) tools/handout.py
 
+# Run the students' answers, and write their points to grades.csv: make grade FOLDER=submissions
+grade: $(VENV)/.base
+	$(BIN)/python tools/grade.py "$(FOLDER)"
+
 $(VENV)/.base: settings.ini setup.py
-	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	@$(PYTHON) -c '$(NEW_ENOUGH)' || $(BIN)/python -c '$(NEW_ENOUGH)' 2>/dev/null || { echo "captionlib needs" \
+		"Python 3.11 or later. Name one, as in: make demo PYTHON=python3.11" >&2; exit 1; }
+	$(BIN)/python -c '$(NEW_ENOUGH)' 2>/dev/null && test -x $(BIN)/pip || $(PYTHON) -m venv --clear $(VENV)
 	$(BIN)/pip install --quiet $(PIP_FLAGS) -e .
 	touch $@
 

@@ -23,7 +23,7 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
 NOTEBOOKS = sorted(path for path in ROOT.glob("nbs/**/*.ipynb") if ".ipynb_checkpoints" not in path.parts)
-DIRECTIVES = {"default_exp", "export", "hide", "echo:", "eval:", "slow", "gpu", "solution", "unstored"}
+DIRECTIVES = {"default_exp", "export", "hide", "echo:", "eval:", "slow", "gpu", "unstored"}
 DEFINITIONS = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef)
 WORKERS = multiprocessing.get_context("forkserver")  # which imports torch once for all the notebooks
 PATIENCE = 3600  # seconds for one notebook

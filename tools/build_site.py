@@ -67,8 +67,6 @@ def make_static(output: dict[str, Any]) -> None:
 def fold_label(cell: dict[str, Any]) -> str:
     """What stands in place of a code cell until the reader opens it, or nothing if it is not folded."""
     source = cell["source"]
-    if "#| solution" in source:
-        return "The library's version"
     if "#| export" in source and "#| echo: false" in source:
         return "The details"
     statements = ast.parse(source).body
@@ -87,7 +85,7 @@ def shown_cells(notebook: Path, pages: list[Path]) -> Iterator[dict[str, Any]]:
         else:
             text = re.sub(r"(?m)^#\| default_exp (\S+)", r"# The module captionlib.\1", cell["source"])
             if label := fold_label(cell):
-                text = re.sub(r"(?m)^#\| (solution|echo: false)\n", "", text)
+                text = re.sub(r"(?m)^#\| echo: false\n", "", text)
             text = re.sub(r"(?m)^#\| (?!echo: false)", "# ", text)
             if label:
                 text = f"#| code-fold: true\n#| code-summary: {label}\n{text}"
@@ -127,7 +125,8 @@ def api_page() -> str:
     prose = "\n".join(cell["source"] for cell in cells_of(INDEX))
     parts = ["The names of [the public interface](index.ipynb#the-public-interface), by module.\n"]
     for module, names in re.findall(r"(?m)^\| `(captionlib[\w.]*)` \|(.*?)\|", prose):
-        parts.append(f"## {module}\n")
+        if f"## {module}\n" not in parts:
+            parts.append(f"## {module}\n")
         for name in re.findall(r"\w+", names):
             parts += api_entry(module, name)
     return "\n".join(parts)

@@ -48,7 +48,7 @@ def refresh(path: Path, slow: bool) -> None:
     for cell in notebook.cells:
         if re.search(r"(?m)^# ?\| *unstored", cell.source):
             cell["outputs"] = []
-        if re.search(r"(?m)^# ?\| *(hide|echo: false|solution)", cell.source):
+        if re.search(r"(?m)^# ?\| *(hide|echo: false)", cell.source):
             cell["metadata"]["jupyter"] = {"source_hidden": True}  # JupyterLab folds it
         if "outputs" in cell:
             cell["outputs"] = [output for output in cell["outputs"] if not is_about_this_machine(output)]
