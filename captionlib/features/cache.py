@@ -151,13 +151,7 @@ class _CachedStore(FeatureStore):
 
 
 def open_features(
-    encoder: Encoder,
-    paths: Paths,
-    *,
-    trunk_only: bool = False,
-    cache: bool = True,
-    shard: tuple[int, int] = (0, 1),
-    precision: str = "auto",
+    encoder: Encoder, paths: Paths, *, trunk_only: bool = False, cache: bool = True, precision: str = "auto"
 ) -> FeatureStore:
     """Open a store of these photos' features or trunk activations, computing whatever the cache lacks.
 
