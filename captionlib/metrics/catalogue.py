@@ -210,7 +210,8 @@ def _spelling(name: str) -> str:
 
 
 def _listed(names: MetricNames) -> list[str]:
-    return names.split(",") if isinstance(names, str) else ["default"] if names is None else list(names)
+    names = "default" if names is None else names
+    return names.split(",") if isinstance(names, str) else list(map(str, names))
 
 
 def choose_metrics(names: MetricNames) -> list[str]:
