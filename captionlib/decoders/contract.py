@@ -136,10 +136,11 @@ class Decoder(nn.Module, ABC):
     def teacher_force(self, memory: Tensors, captions: Captions, attention: bool = False) -> DecoderOutput:
         """Feed the true words of `captions`, and predict the word after each."""
         packed = pack_by_step(captions, self.embedding.weight.device)
-        memory = take_rows(memory, packed.image[: packed.sizes[0]])  # a row for each caption
-        state, steps = self.start(memory, 1), []
+        image = packed.image[: packed.sizes[0]]  # of each caption
+        state, steps = self.start(take_rows(memory, image), 1), []
         for fed in packed.inputs.split(packed.sizes):
-            steps.append(self.step(_first_rows(memory, len(fed)), _first_rows(state, len(fed)), fed))
+            state = {name: tensor[: len(fed)] for name, tensor in state.items()}
+            steps.append(self.step(take_rows(memory, image[: len(fed)]), state, fed))
             state = steps[-1].state
         logits, _, *maps = zip(*steps, strict=True)
         joined = [torch.cat(parts) if attention and parts[0] is not None else None for parts in maps]
@@ -170,10 +171,6 @@ class Decoder(nn.Module, ABC):
             require(ours[name].shape == old.shape, f"{refusal}: {change}. {remedy}")
         for name, old in theirs.items():
             ours[name].copy_(old)
-
-
-def _first_rows(tensors: Tensors, count: int) -> Tensors:
-    return {name: tensor[:count] for name, tensor in tensors.items()}
 
 # %% ../../nbs/library/decoders/contract.ipynb #f0708c00
 _Part = TypeVar("_Part")

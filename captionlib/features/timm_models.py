@@ -7,7 +7,8 @@ __all__ = ['timm_encoder']
 
 # %% ../../nbs/library/features/timm_models.ipynb #e39eaf94
 import math
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -46,17 +47,14 @@ def _trace(model: Any, pixels: Tensor) -> tuple[list[_Step], Tensor]:
     """Run `forward_features`, and give the steps that it took and its output."""
     steps: list[_Step] = []
 
-    def watch(name: str) -> Any:
-        def record(_: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], output: Any) -> None:
-            steps.append(_Step(name, args, kwargs, output))
+    def record(name: str, _: nn.Module, *call: Any) -> None:
+        steps.append(_Step(name, *call))
 
-        return model.get_submodule(name).register_forward_hook(record, with_kwargs=True)
-
-    hooks = [watch(name) for name in _part_names(model)]
-    output = model.forward_features(pixels)
-    for hook in hooks:
-        hook.remove()
-    return steps, output
+    with ExitStack() as hooks:
+        for name in _part_names(model):
+            part = model.get_submodule(name)
+            hooks.enter_context(part.register_forward_hook(partial(record, name), with_kwargs=True))
+        return steps, model.forward_features(pixels)
 
 # %% ../../nbs/library/features/timm_models.ipynb #77b6ec17
 _LAST_STAGE_SHARE = 0.05
