@@ -292,7 +292,8 @@ def transformers_encoder(config: EncoderConfig, folder: Path) -> Encoder:
         f"{', '.join(_FAMILIES)}. For another architecture use its timm version, 'timm/NAME'.",
     )
     family, stated = _FAMILIES[kind], stated.get("vision_config") or stated
-    settings = _USUAL | {"hidden_act": family.activation, "layer_norm_eps": family.eps} | stated
+    usual = _USUAL | {"hidden_act": family.activation, "layer_norm_eps": family.eps}
+    settings: dict[str, Any] = usual | stated
     activation, size = settings["hidden_act"], config.size or family.size or settings["image_size"]
     require(activation in ACTIVATIONS, f"{config.name} has the unknown activation {activation!r}.")
 
