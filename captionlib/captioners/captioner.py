@@ -81,7 +81,8 @@ class Captioner(ModelParts):
         device = best_device()
         choose_precision(precision, device)  # a misspelling is refused before anything is downloaded
         parts = read_parts(model_folder_of(folder), str(encoder) if encoder else None)
-        return cls(**vars(parts) | {"precision": precision}).to(device)
+        parts.precision = precision
+        return cls(**vars(parts)).to(device)
 
     def save(self, folder: str | Path, *, float16: bool = False, force: bool = False) -> None:
         """Write a model folder, which `load` opens. `float16` rounds the decoder, to halve its size.
@@ -146,7 +147,7 @@ class Captioner(ModelParts):
                 found, loops = self._search(features, search, attention, allow_loops)
                 for index in (indices[row] for row in loops):
                     name = photos[index] if isinstance(photos[index], str | Path) else f"photo {index + 1}"
-                    warn(f"The caption of {name} was a loop, so another was found. It may well be wrong.")
+                    warn(f"The caption of {name!s} was a loop, so another was found. It may well be wrong.")
                 pairs = zip(found, indices, strict=True)
                 captions = [self._deliver(one, photos[index], sentences) for one, index in pairs]
                 yield from self._with_matches(captions, features) if match else captions

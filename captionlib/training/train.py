@@ -9,7 +9,7 @@ __all__ = ['LEAST_USE_OF_PHOTOS', 'first_model', 'finish', 'make_objective', 'ca
 import dataclasses
 import time
 from collections.abc import Mapping
-from contextlib import nullcontext, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -285,7 +285,8 @@ def _train_stages(run: Run, config: RunConfig, dataset: Dataset, processes: Proc
     speed_up(model.to(processes.device).decoder)
     stages = stages[stages.index(state.position.stage) :] if run.begun else stages
     processes.wait_for_everyone()  # all have read the folder before it is written again
-    with watching(run, config) if processes.is_main_process else nullcontext([]) as watchers:
+    with ExitStack() as stack:
+        watchers = stack.enter_context(watching(run, config)) if processes.is_main_process else []
         for stage in stages:
             data = TrainingData(model, dataset, config, stage, processes)
             objective = make_objective(model, data)
