@@ -26,10 +26,11 @@ if TYPE_CHECKING:
 
 # %% ../../nbs/library/captioners/caption.ipynb #c340058a
 def is_loop(words: Sequence[str], finished: bool = True) -> bool:
-    """Whether anything is said three times running, or four words three times (twice, if it never ended)."""
+    """Whether anything is said three times running, or four words more often than its length excuses."""
     words = tuple(words)
     phrases = Counter(words[start : start + 4] for start in range(len(words) - 3))
-    return max(phrases.values(), default=0) >= (3 if finished else 2) or any(
+    too_often = max(3, len(words) // 10) if finished else 2
+    return max(phrases.values(), default=0) >= too_often or any(
         words[start : start + 3 * length] == words[start : start + length] * 3
         for length in (1, 2, 3)
         for start in range(len(words))

@@ -53,9 +53,10 @@ def read_photo(path: str | Path, size: int, resample: str) -> NDArray[np.uint8]:
 
 
 def is_loop(words: list[str], finished: bool) -> bool:
-    """Whether anything is said three times running, or four words three times (twice, if it never ended)."""
+    """Whether anything is said three times running, or four words more often than its length excuses."""
     phrases = Counter(tuple(words[start : start + 4]) for start in range(len(words) - 3))
-    return max(phrases.values(), default=0) >= (3 if finished else 2) or any(
+    too_often = max(3, len(words) // 10) if finished else 2
+    return max(phrases.values(), default=0) >= too_often or any(
         words[start : start + 3 * length] == words[start : start + length] * 3
         for length in (1, 2, 3)
         for start in range(len(words))
