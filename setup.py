@@ -32,6 +32,7 @@ setup(
         "captionlib": [
             "py.typed",
             "report/*.html",
+            "captioners/*.md",
             "captioners/bundled/*",
             "captioners/course/*",
             "captioners/general/*",
