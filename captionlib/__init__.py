@@ -6,7 +6,7 @@ Names are imported on first use, so that scoring and the command line's help nev
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Caption",
     "Captioner",

@@ -21,11 +21,8 @@ from .switches import course_files, find_data, skip, under_test
 from ..data.dataset import Dataset
 from ..data.load import load_dataset
 from ..data.scenes import make_scenes
-from ..decoders.attention import SoftAttentionConfig
-from ..features.batches import BatchConfig
 from ..features.encoders import Encoder, EncoderConfig
 from ..features.loading import load_encoder
-from ..training.config import RunConfig, StageConfig
 from ..training.train import train
 
 # %% ../../nbs/library/course/data.ipynb #832dc90e
@@ -109,16 +106,9 @@ def saved_model(data: Dataset | None = None) -> Captioner:
         try:
             return Captioner.load("course")
         except CaptionlibError as error:
-            skip(
-                f"the saved model. {error} A model of coloured shapes stands in, and its captions are "
-                "nonsense."
-            )
-    decoder = SoftAttentionConfig(hidden=64, embedding=32, attention=32, dropout=0.0, penalty=0.0)
-    stage = StageConfig(epochs=3, rate=1e-2, warmup=0.1)
-    recipe = RunConfig(
-        encoder=EncoderConfig("builtin"), decoder=decoder, batch=BatchConfig(size=10), train=stage
-    )
-    return train(scenes(), recipe, out=run_folder("stand-in", scenes())).captioner()
+            skip(f"the saved model. {error} A model of coloured shapes stands in, and writes nonsense.")
+    settings = {"train.epochs": 3}
+    return train(scenes(), "demo", out=run_folder("stand-in", scenes()), settings=settings).captioner()
 
 # %% ../../nbs/library/course/data.ipynb #cbd7ab80
 def results_folder() -> Path:

@@ -8,6 +8,7 @@ __all__ = ['Described', 'Texts', 'repeats', 'dangles', 'diversity', 'mutual_bleu
 
 # %% ../../nbs/library/metrics/describe.ipynb #34be0d6b
 import os
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean, median_high
 from typing import Any
@@ -21,7 +22,6 @@ from ..data.predictions import PredictionSource, as_captions, read_predictions
 from ..data.vocabulary import split_words
 from .catalogue import MetricNames, find_metric, make_metrics
 from .classic import ReferenceNgrams, Sentence, bleu, bleu_counts
-from .plain import ngrams
 from .references import Candidates, References, ReferenceSource, choose_tokenizer, cover
 from .results import Scores, score_candidates
 from .tokenizer import tokenize
@@ -32,10 +32,14 @@ _NEED_A_SEQUEL = frozenset(
 )
 
 
+def _ngrams(words: Sentence, n: int) -> Counter[tuple[str, ...]]:
+    return Counter(zip(*(words[start:] for start in range(n)), strict=False))
+
+
 def repeats(words: Sentence) -> bool:
     """Whether a word comes twice in a row, or a run of three words comes twice."""
-    twice_running = any(first == second for first, second in ngrams(words, 2))
-    return twice_running or max(ngrams(words, 3).values(), default=0) > 1
+    twice_running = any(first == second for first, second in _ngrams(words, 2))
+    return twice_running or max(_ngrams(words, 3).values(), default=0) > 1
 
 
 def dangles(words: Sentence) -> bool:
@@ -46,7 +50,7 @@ def dangles(words: Sentence) -> bool:
 def diversity(groups: Sequence[Sequence[Sentence]], n: int) -> float:
     """Div-n: the mean over images of their captions' distinct n-grams over their words."""
     return fmean(
-        len({gram for words in group for gram in ngrams(words, n)}) / max(1, sum(map(len, group)))
+        len({gram for words in group for gram in _ngrams(words, n)}) / max(1, sum(map(len, group)))
         for group in groups
     )
 

@@ -172,7 +172,7 @@ class TrainingData:
         )
         if len(self.training) > len(photos):
             store = StoreWithTexts(self.loader.store, training, config.texts)
-            self.loader = FeatureLoader(store, self.processes.device, "direct", grid=self.loader.grid)
+            self.loader = FeatureLoader(store, self.processes.device, grid=self.loader.grid)
         self.steps_per_epoch = len(self.plan(0))
 
     def plan(self, epoch: int) -> list[Rows]:
