@@ -1,17 +1,36 @@
 """Answer a notebook's exercises as a student would, so that running it shows whether the answers are used.
 
 Each stub becomes its solution with a mark, which notes the calls that come from a later cell that the reader
-sees. A last cell fails if any answer has had none.
+sees. A last cell fails if any answer has had none. Each check is first tried on the variations beside it.
 """
 
 import ast
 import json
 import re
+from collections.abc import Sequence
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
-from captionlib.course.exercises import definitions, exercises_in
+from captionlib.course.exercises import check, definitions, exercises_in, solved
+
+Variation = tuple[str, str]  # a piece of the solution, and what stands in its place
+
+
+def verify(notebook: Path, name: str, wrong: list[Variation], right: Sequence[Variation] = ()) -> None:
+    """Show that a check accepts the solution and its `right` variations, and refuses the `wrong` ones."""
+    solution = ast.unparse(definitions(notebook, "markdown")[name])
+    assert wrong, f"Give at least one wrong {name}."
+    for old, new in (("", ""), *right, *wrong):
+        assert old in solution, f"{old!r} is not in the solution:\n{solution}"
+        attempt = solved(notebook, name, changes={name: ast.parse(solution.replace(old, new)).body[0]})
+        try:
+            check(name, attempt)
+        except AssertionError as fault:
+            assert (old, new) in wrong, f"The check of {name} refuses {new!r} for {old!r}: {fault}"
+            assert str(fault), f"The check refuses {new!r} without saying why."
+        else:
+            assert (old, new) not in wrong, f"The check of {name} accepts {new!r} for {old!r}."
 
 
 def marked(name: str, solution: ast.stmt) -> str:
@@ -30,6 +49,8 @@ def code(source: str) -> dict[str, Any]:
 def answered(notebook: Path) -> dict[str, Any]:
     content: dict[str, Any] = json.loads(notebook.read_bytes())
     stubs, solutions = exercises_in(notebook), definitions(notebook, "markdown")
+    for name in stubs:
+        verify(notebook, name, **solved(notebook, f"VARIATIONS_{name}"))
     cells = [code(f"import os\nos.chdir({str(notebook.parent)!r})\n_called = set()")]
     for cell in content["cells"]:
         source = "".join(cell["source"])

@@ -15,6 +15,7 @@ from typing import Any
 
 NBS = Path(__file__).resolve().parent.parent / "nbs"
 PAGES = [NBS / "index.ipynb", *sorted(NBS.glob("[0-9][0-9]_*.ipynb"))]
+OTHER_PAGE = r"\[([^\]]+)\]\((?!\d\d_|index|https?:|#)([\w./-]+)[\w#-]*\)"  # a link that leaves the handout
 SOLUTION = r"(?s)[ ]*<details>\s*<summary>Solution</summary>(.*?)</details>\n?"
 
 
@@ -23,10 +24,10 @@ def for_students(cell: dict[str, Any]) -> str:
     source = "".join(cell["source"])
     if cell["cell_type"] == "markdown":
         source = re.sub(SOLUTION, "", source)
-        return re.sub(r"\[([^\]]+)\]\((?!\d\d_|index|https?:|#)[\w./#-]+\)", r"\1", source).strip()
+        return re.sub(OTHER_PAGE, r"\1 (the project's `nbs/\2`)", source).strip()
     if re.search(r"(?m)^#\| (hide|default_exp)", source):
         return ""
-    return source.removeprefix("#| export\n")
+    return source.replace(", same_gradients", "").removeprefix("#| export\n")
 
 
 def handout(page: Path) -> dict[str, Any]:
