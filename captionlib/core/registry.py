@@ -36,7 +36,7 @@ def _is_users(code: Any) -> bool:
 
 
 def code_digest(part: Any) -> str:
-    """A digest of what a class or function does, which is the same in every session until it is edited."""
+    """A digest of what a class or function does, which is the same in every process until it is edited."""
     seen: set[object] = set()
 
     def named(name: str, value: Any) -> object:
