@@ -19,6 +19,7 @@ from execnb.shell import CaptureShell
 from nbdev.clean import clean_nb
 from PIL import Image
 
+ROOT = Path(__file__).resolve().parent.parent
 SCRATCH = re.escape(tempfile.gettempdir()) + r"/tmp\w{8}/"  # left off the paths that a cell prints
 
 
@@ -36,12 +37,15 @@ def shrink(output: dict[str, Any]) -> None:
 def is_about_this_machine(output: dict[str, Any]) -> bool:
     """Whether this is a message about a folder here, such as that its run has already finished."""
     text = "".join(output["text"]) if output.get("name") == "stderr" else ""
-    return any(str(folder) in text for folder in (Path.home(), tempfile.gettempdir()))
+    return any(str(folder) in text for folder in (ROOT, Path.home(), tempfile.gettempdir()))
 
 
 def refresh(path: Path, slow: bool) -> None:
     skipped = re.compile(rf"(?m)^# ?\| *(gpu|eval: false{'' if slow else '|slow'})")
     notebook = read_nb(path)
+    for cell in notebook.cells:
+        if "outputs" in cell and not skipped.search(cell.source):
+            cell["outputs"] = []  # execnb leaves the old ones in a cell that prints nothing
     with chdir(path.parent):
         shell = CaptureShell(path, mpl_format="png")
         shell.run_all(notebook, exc_stop=True, preproc=lambda cell: bool(skipped.search(cell.source)))
