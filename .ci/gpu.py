@@ -55,6 +55,7 @@ from captionlib.data.vocabulary import END, START, Vocabulary
 from captionlib.decoders.contract import DecoderConfig, build_decoder
 from captionlib.decoders.ensemble import EnsembleConfig
 from captionlib.decoders.gpt2 import GPT2Config
+from captionlib.decoders.smolvlm import SmolVLMConfig
 from captionlib.decoders.speedups import speed_up
 from captionlib.experiments.coco_study import LSTM, attending
 from captionlib.experiments.design import Recipe
@@ -116,6 +117,8 @@ def tiny(name):
     if name == "gpt2":
         folder = STAND_INS["tiny_gpt2"](FOLDER / "gpt2")
         return GPT2Config(model=str(folder), dropout=0.0, heads=2, head_width=8)
+    if name == "smolvlm":
+        return SmolVLMConfig(model=str(STAND_INS["tiny_smolvlm"](FOLDER / "smolvlm", width=12)))
     config = DecoderConfig.choose(name)(name)
     wanted = SIZES | {"dropout": 0.0, "train_projection": True}
     return override(config, {key: value for key, value in wanted.items() if key in flatten(config)})

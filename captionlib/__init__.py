@@ -28,10 +28,12 @@ __all__ = [
     "evaluate",
     "explore",
     "export_onnx",
+    "find",
     "finish",
     "load_dataset",
     "register",
     "reproduce",
+    "review",
     "score",
     "train",
     "write_report",
@@ -55,7 +57,9 @@ if TYPE_CHECKING:
     from .metrics.results import Scores
     from .report.comparison import compare_systems
     from .report.explorer import explore
+    from .report.finding import find
     from .report.page import write_report
+    from .report.review import review
     from .training.combine import combine
     from .training.config import RunConfig
     from .training.evaluate import evaluate
@@ -83,10 +87,12 @@ else:
         "evaluate": "training.evaluate",
         "explore": "report.explorer",
         "export_onnx": "captioners.onnx",
+        "find": "report.finding",
         "finish": "training.train",
         "load_dataset": "data.load",
         "register": "decoders.contract",
         "reproduce": "experiments.report",
+        "review": "report.review",
         "score": "evaluation.evaluate",
         "train": "training.train",
         "write_report": "report.page",

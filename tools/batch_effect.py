@@ -19,7 +19,7 @@ data = load_dataset(arguments.dataset).split("val")[: arguments.photos]
 
 found = {}
 for precision in ("float32", "bfloat16"):
-    model = Captioner.load(precision=precision)
+    model = Captioner.load("bundled", precision=precision)
     found[f"{precision}, together"] = model(data.paths, allow_loops=True)
     found[f"{precision}, alone"] = [model(path, allow_loops=True) for path in data.paths]
 

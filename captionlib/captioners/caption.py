@@ -6,6 +6,7 @@
 __all__ = ['is_loop', 'Caption']
 
 # %% ../../nbs/library/captioners/caption.ipynb #0c575f8e
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
@@ -29,7 +30,7 @@ def is_loop(words: Sequence[str], finished: bool = True) -> bool:
     """Whether anything is said three times running, or four words more often than its length excuses."""
     words = tuple(words)
     phrases = Counter(words[start : start + 4] for start in range(len(words) - 3))
-    too_often = max(3, len(words) // 10) if finished else 2
+    too_often = max(3, len(words) // 10) if finished else max(2, len(words) // 50)
     return max(phrases.values(), default=0) >= too_often or any(
         words[start : start + 3 * length] == words[start : start + length] * 3
         for length in (1, 2, 3)
@@ -52,6 +53,7 @@ def _as_sentence(text: str, finished: bool) -> str:
     letters = [character for character in text if character.isalpha()]
     script = unicodedata.name(letters[-1], "").replace("-", " ").partition(" ")[0] if letters else ""
     stop = _FULL_STOPS.get(script, ".") if finished else "..."
+    stop = "" if finished and re.search(r"[.!?。！？][\"”')]*$", text) else stop
     return text[:1].title() + text[1:].removesuffix(stop) + stop
 
 # %% ../../nbs/library/captioners/caption.ipynb #faa3e549
@@ -75,16 +77,23 @@ class Caption:
     sentence: bool = False  # whether `text` has a capital and a full stop
     match: float | None = None  # how well SigLIP finds that it fits the photo, if that was asked for
     flagged: bool = False  # whether the match is so low that the caption is probably wrong
+    verbatim: str | None = None  # the text just as a language model wrote it, of which `words` are the parts
 
     def __post_init__(self) -> None:
         if isinstance(self.words, str):
             vars(self)["words"] = tuple(self.words.split())
 
     @property
+    def plain(self) -> str:
+        """The words, written out, with nothing added."""
+        return join_words(self.words) if self.verbatim is None else self.verbatim
+
+    @property
     def text(self) -> str:
-        """The words, written out."""
-        text = join_words(self.words)
-        return _as_sentence(text, self.finished) if self.sentence else text
+        """The caption. A language model's ends in "..." if it was cut off."""
+        if self.sentence:
+            return _as_sentence(self.plain, self.finished)
+        return self.plain if self.finished or self.verbatim is None else f"{self.plain}..."
 
     def plot(self) -> "Figure":
         """One attention map a word; or, for a model without attention, the photo under its caption.

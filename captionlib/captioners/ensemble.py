@@ -43,6 +43,7 @@ def require_alike(models: Sequence[Captioner], trunk_only: bool = False) -> None
 def ensemble(models: Sequence[Captioner]) -> Captioner:
     """A captioner in which the models' decoders choose each word together. It searches as the first does."""
     require_alike(models)
+    require(models[0].decoder.config.name != "smolvlm", "Adapters of SmolVLM can only be averaged.")
     first, config = models[0], EnsembleConfig(members=tuple(model.decoder.config for model in models))
     with seeded(0):
         decoder = Ensemble(config, len(first.vocabulary), first.encoder.channels)

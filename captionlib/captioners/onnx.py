@@ -188,7 +188,7 @@ def export_onnx(captioner: Captioner, folder: str | Path, *, force: bool = False
     An earlier export is replaced. Without `force`, other files of those names are not.
     """
     require(
-        not isinstance(captioner.vocabulary, SubwordVocabulary),
+        isinstance(captioner, Captioner) and not isinstance(captioner.vocabulary, SubwordVocabulary),
         "This model writes the subwords of a language model, and only models with a vocabulary of whole "
         "words can be exported to ONNX. Run it with captionlib, or train another decoder.",
     )

@@ -16,8 +16,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from .base import is_one_photo
 from .caption import Caption
-from .captioner import is_one_photo
 from .trained_on import TrainedOn
 from ..core.config import require
 from ..data.dataset import Dataset

@@ -37,7 +37,8 @@ def keep_memory_mapped() -> bool:
 @click.group(
     commands=[
         *(data.download, data.check, data.convert, data.cache),
-        *(models.demo, models.train, models.finish, models.presets, models.combine, models.caption),
+        *(models.demo, models.train, models.finish, models.presets, models.combine),
+        *(models.caption, models.find),
         *(*scoring.COMMANDS, scoring.report, scoring.export, experiment.experiment, experiment.bench),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
@@ -50,7 +51,8 @@ def commands(modules: tuple[str, ...]) -> None:
     \b
     Examples:
       captionlib demo
-      captionlib caption dog.jpg holiday/ --model general
+      captionlib caption dog.jpg holiday/
+      captionlib find "a red bicycle" holiday/
       captionlib train data/flickr8k --out runs/first
       captionlib --import my_decoder train data/flickr8k --out runs/mine --set decoder.name=mine
     """

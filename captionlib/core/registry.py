@@ -156,7 +156,7 @@ class Registry:
         )
 
 # %% ../../nbs/library/core/registry.ipynb #df30c4f0
-_DECODERS = ("recurrent", "attention", "transformer", "adaptive", "stacked", "gpt2", "ensemble")
+_DECODERS = ("recurrent", "attention", "transformer", "adaptive", "stacked", "gpt2", "smolvlm", "ensemble")
 DECODERS = Registry("decoder", (f"decoders.{module}" for module in _DECODERS), replaceable=True)
 ENCODERS = Registry("encoder", ["features.loading"])
 METRICS = Registry("metric", ["metrics.catalogue", "metrics.chair", "evaluation.photo_metrics"])

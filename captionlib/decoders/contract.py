@@ -112,6 +112,7 @@ class Decoder(nn.Module, ABC):
     config: DecoderConfig
     embedding: nn.Embedding
     reads_grid: bool = True  # if False, it may be given the pooled features and an empty grid
+    images_at_once: int = 1024  # the most whose memory a search holds
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)

@@ -39,7 +39,8 @@ class GPT2Config(DecoderConfig):
 
     def subwords(self, whole_words: Vocabulary) -> SubwordVocabulary:
         """The vocabulary that this decoder needs in place of `whole_words`: GPT-2's tokens."""
-        return SubwordVocabulary.of(load_tokenizer(model_folder(self.model, tokenizer=True)), whole_words)
+        tokenizer = load_tokenizer(model_folder(self.model, tokenizer=True))
+        return SubwordVocabulary.of(tokenizer, whole_words.config, whole_words.cased)
 
 # %% ../../nbs/library/decoders/gpt2.ipynb #c5de6965
 def bridged_layer(block: Any, config: GPT2Config) -> Layer:

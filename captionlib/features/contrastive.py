@@ -37,12 +37,18 @@ class ContrastiveModel:
     """The two towers of SigLIP or CLIP. `name` is a hub id or a folder. Vectors are float32, on the CPU."""
 
     def __init__(
-        self, name: str = SIGLIP, *, precision: str = "auto", device: Device | None = None, cache: bool = True
+        self,
+        name: str = SIGLIP,
+        *,
+        precision: str = "auto",
+        device: Device | None = None,
+        cache: bool = True,
+        grid: int = 7,
     ) -> None:
-        self.name, self.cache = name, cache
+        self.name, self.cache, self.grid = name, cache, grid  # 7 shares the cache of the `general` model
         self.device = best_device() if device is None else torch.device(device)
         self.precision = choose_precision(precision, self.device)
-        folder = model_folder(name, tokenizer=True, flag="`--photo-model FOLDER` to score")
+        folder = model_folder(name, tokenizer=True, flag="`--photo-model FOLDER`")
         settings = read_settings(folder / "config.json")
         self.kind = str(settings.get("model_type"))
         require(self.kind in _CLASSES, f"{name} ({self.kind}) has no text tower. Choose SigLIP or CLIP.")
@@ -65,7 +71,7 @@ class ContrastiveModel:
     @cached_property
     def encoder(self) -> Encoder:
         """The image tower."""
-        return load_encoder(EncoderConfig(self.name, grid=7)).to(self.device)
+        return load_encoder(EncoderConfig(self.name, grid=self.grid)).to(self.device)
 
     def from_pooled(self, pooled: Tensor) -> Tensor:
         """Unit vectors (B, D) from the pooled features (B, C) that the image tower gave."""

@@ -93,7 +93,7 @@ def caption_real_photo(folder: Path) -> str:
     from matplotlib import get_data_path
 
     try:
-        caption = Captioner.load()(Path(get_data_path(), "sample_data", "grace_hopper.jpg"))
+        caption = Captioner.load("bundled")(Path(get_data_path(), "sample_data", "grace_hopper.jpg"))
     except CaptionlibError as error:
         return f"A real photo was not captioned. {error}"
     write_bytes(folder / "real-photo.png", png_bytes(caption.plot()))

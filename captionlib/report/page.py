@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib.resources import files
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +30,6 @@ from ..core.errors import CaptionlibError, progress, say
 from ..core.files import check_output, write_text
 from ..data.dataset import SPLITS, Dataset, Example, id_key
 from ..data.images import load_image
-from ..data.vocabulary import join_words
 from ..evaluation.evaluate import Scored, System, recorded_data, score_systems
 from ..features.encoders import Features
 from ..metrics.catalogue import DEFAULT_METRICS, WITHOUT_JAVA, MetricNames, find_metric
@@ -53,7 +52,9 @@ def _thumbnail(path: Path) -> str:
 def _with_maps(caption: Caption) -> dict[str, Any]:
     if caption.attention is None:
         raise CaptionlibError("its decoder has no attention.")
-    ends = [len(join_words(caption.words[:count])) for count in range(len(caption.words) + 1)]
+    ends = list(
+        accumulate(caption.words, lambda at, word: caption.text.index(word, at) + len(word), initial=0)
+    )
     levels = 255 * caption.attention / caption.attention.max(axis=(1, 2), keepdims=True).clip(1e-12)
     return {
         "words": [caption.text[start:end] for start, end in pairwise(ends)],

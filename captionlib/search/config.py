@@ -36,6 +36,7 @@ class SearchConfig:
     groups: int = 1  # above 1, the beam is split into groups that avoid each other's words
     diversity: float = 0.0  # the log-probability that a word loses for each earlier group's use of it
     may_repeat: int | None = None  # only so many of the commonest words may occur twice; None is all
+    prompt: str | None = None  # what a vision-language model is asked, in place of its own prompt
 
     def __post_init__(self) -> None:
         ranges = {

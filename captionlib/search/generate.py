@@ -181,7 +181,9 @@ def generate(decoder: Decoder, features: Features, config: SearchConfig, attenti
     repeat. With `attention`, each caption carries one map a word, if the decoder has attention.
     """
     hypotheses = min(_MAX_HYPOTHESES, _MAX_WORDS // config.max_words)
-    images = max(1, hypotheses // (config.n_best if config.sample else config.beam))
+    images = min(
+        max(1, hypotheses // (config.n_best if config.sample else config.beam)), decoder.images_at_once
+    )
     weight = decoder.embedding.weight  # tells the decoder's device and precision
     found: Found = []
     with evaluating(decoder):

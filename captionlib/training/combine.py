@@ -14,6 +14,7 @@ from typing import Any
 from ..captioners import averaging
 from ..captioners.captioner import Captioner
 from ..captioners.ensemble import ensemble
+from ..captioners.folder import model_folder_of, read_description
 from ..captioners.retrieval import Retriever
 from ..core.config import to_dict
 from ..core.errors import CaptionlibError, warn
@@ -66,6 +67,7 @@ def measure(
 # %% ../../nbs/library/training/combine.ipynb #6470e72a
 def _open(path: Path, encoder: str | Path | None) -> Captioner:
     run = Run.of_checkpoint(path)
+    read_description(run.folder if run else model_folder_of(path))  # refuses another library's model
     return run.captioner(latest=True, encoder=encoder) if run else Captioner.load(path, encoder=encoder)
 
 
@@ -95,5 +97,6 @@ def combine(
         for one in (Run.of_checkpoint(path) or Run(path) for path in paths):
             if one.exists and not one.trained_on.complete and one.digests.get("val") != run.digests["val"]:
                 warn(f"This is not the val split that {one.folder} set aside, so the scores may be too high.")
+    captioner.training = run.summary
     captioner.save(run.folder, force=True)
     return run

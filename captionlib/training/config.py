@@ -19,7 +19,13 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
-from ..captioners.folder import VOCABULARY_FILE, model_folder_of, read_description, read_origins
+from captionlib.captioners.folder import (
+    DEFAULT,
+    VOCABULARY_FILE,
+    model_folder_of,
+    read_description,
+    read_origins,
+)
 from ..core.config import flatten, from_dict, override, require, to_dict
 from ..core.errors import errors_in, say, suggest
 from ..core.files import read_json
@@ -29,6 +35,7 @@ from ..data.vocabulary import VocabularyConfig
 from ..decoders.attention import SoftAttentionConfig
 from ..decoders.contract import DecoderConfig
 from ..decoders.gpt2 import GPT2Config
+from ..decoders.smolvlm import SmolVLMConfig
 from ..decoders.transformer import TransformerConfig
 from ..features.batches import BatchConfig
 from ..features.contrastive import SIGLIP
@@ -132,7 +139,7 @@ class RunConfig:
     adversarial: AdversarialConfig = AdversarialConfig()
     select_by: str = "cider"  # the metric that picks the best epoch, such as bleu4 or one of your own
     glove: str | None = None  # a file of word vectors to start the embeddings from
-    start_from: str | None = None  # a model or run folder, a hub id, "bundled" or "general"
+    start_from: str | None = None  # a model or run folder, a hub id or a shipped model
     precision: Literal["auto", "float32", "bfloat16"] = "auto"  # auto: bfloat16 if the hardware has it
     seed: int = 0
     cache: bool = True  # if not, photos are encoded afresh every epoch
@@ -148,6 +155,11 @@ class RunConfig:
             1 <= self.accumulate <= 1024, f"accumulate must be between 1 and 1024, not {self.accumulate}."
         )
         require(bool(self.start_from) or not self.keep_start, "keep_start needs a model in start_from.")
+        require(self.search.prompt is None, "To train with another prompt, set decoder.prompt.")
+        adapts = isinstance(self.decoder, SmolVLMConfig)
+        require(
+            not (adapts and self.finetune.epochs), "Under a LoRA the encoder is frozen. Leave finetune out."
+        )
         require(0 <= self.seed < 2**63, f"seed must be between 0 and 2**63, not {self.seed}.")
 
     @property
@@ -184,10 +196,10 @@ PRESETS = {
         train=StageConfig(epochs=4, rate=1.5e-3, warmup=0.1, weight_decay=0.1),
     ),
     "tune": RunConfig(
-        start_from="general",
+        start_from=DEFAULT,
         keep_start=True,
-        batch=BatchConfig(size=10, min_steps=10),
-        train=StageConfig(epochs=12, rate=4e-4, warmup=0.1, weight_decay=0.1, patience=3),
+        batch=BatchConfig(size=4, min_steps=5),
+        train=StageConfig(epochs=4, rate=1e-3, warmup=0.1, patience=2),
     ),
     "demo": RunConfig(
         encoder=EncoderConfig("builtin"),
@@ -196,6 +208,10 @@ PRESETS = {
         train=StageConfig(epochs=8, rate=1e-2, warmup=0.1, weight_decay=0.1),
     ),
 }
+_TUNE_WHOLE = {  # in place of tune's own, for a decoder that learns whole and not by a LoRA
+    "batch": to_dict(BatchConfig(size=10, min_steps=10)),
+    "train": to_dict(StageConfig(epochs=12, rate=4e-4, warmup=0.1, weight_decay=0.1, patience=3)),
+}
 
 
 PURPOSES = {
@@ -203,7 +219,7 @@ PURPOSES = {
     "best": "The same model, trained for longer and then self-critically.",
     "siglip": "The recipe of best on SigLIP's features, which are better and slower to extract.",
     "general": "The shipped general model's recipe, for COCO: 2,112 photos, and the captions of 30,000 more.",
-    "tune": "For a few hundred photos: adapts the general model, or that of start_from.",
+    "tune": "For a few hundred photos: trains a LoRA on SmolVLM, or adapts the model of start_from.",
     "demo": "A small attention LSTM for the generated scenes. Downloads nothing.",
 }
 
@@ -211,10 +227,12 @@ PURPOSES = {
 def _shaped_like(config: RunConfig, model: str) -> RunConfig:
     """`config` with the encoder, decoder, vocabulary and search settings of a saved model."""
     folder = model_folder_of(model)
-    saved, words = read_description(folder), read_json(folder / VOCABULARY_FILE)
+    saved = read_description(folder)
     theirs = {part: saved.get(part) for part in ("encoder", "decoder", "search")}
     with errors_in(folder), as_saved(read_origins(saved)):
-        theirs["vocabulary"] = to_dict(read_vocabulary(words).config)
+        if not isinstance(from_dict(DecoderConfig, theirs["decoder"], "decoder."), SmolVLMConfig):
+            words = read_vocabulary(read_json(folder / VOCABULARY_FILE))
+            theirs |= {"vocabulary": to_dict(words.config), **_TUNE_WHOLE}
         return from_dict(RunConfig, to_dict(config) | theirs)
 
 
@@ -247,14 +265,17 @@ def _barred_shares(search: SearchConfig, captions: list[list[str]]) -> dict[str,
 def fit_to_captions(config: RunConfig, texts: Sequence[str], fixed: Collection[str]) -> dict[str, Any]:
     """The changes that let a model learn and write captions like these. No `fixed` setting is among them."""
     captions = list(map(dataclasses.replace(config.vocabulary, max_words=sys.maxsize).split, texts))
-    lengths, tokens = sorted(map(len, captions)), 2 if isinstance(config.decoder, GPT2Config) else 1
+    words = sorted(map(len, captions))
+    tokens = [2 * count for count in words] if isinstance(config.decoder, GPT2Config) else words
+    if isinstance(config.decoder, SmolVLMConfig):
+        tokens = sorted(len(ids) for ids in map(config.decoder.subwords(config.vocabulary).encode, texts))
     changes: dict[str, Any] = {}
-    for key, spared, per_word in (("vocabulary.max_words", 0, 1), ("search.max_words", 0.01, tokens)):
+    for key, spared, lengths in (("vocabulary.max_words", 0, words), ("search.max_words", 0.01, tokens)):
         limit = flatten(config)[key]
-        if (needed := lengths[-1 - int(spared * len(lengths))] * per_word) > limit and key not in fixed:
-            limit = changes[key] = max(limit, min(lengths[-1] * per_word, MAX_WORDS))
+        if (needed := lengths[-1 - int(spared * len(lengths))]) > limit and key not in fixed:
+            limit = changes[key] = max(limit, min(lengths[-1], MAX_WORDS))
         if needed > limit:
-            cut = sum(length * per_word > limit for length in lengths)
+            cut = sum(length > limit for length in lengths)
             say(f"{cut:,} of {len(lengths):,} training captions are longer than {key}={limit} allows.")
     for name, share in _barred_shares(config.search, captions[:: 1 + len(captions) // 5000]).items():
         if share > 0.25 and f"search.{name}" not in fixed:

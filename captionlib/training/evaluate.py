@@ -10,13 +10,14 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
 from ..captioners.captioner import Captioner, read_model
-from ..captioners.folder import model_folder_of
+from ..captioners.folder import is_foreign, model_folder_of, published_settings
+from ..captioners.foreign import ForeignCaptioner
 from ..core.config import override, require
 from ..core.errors import CaptionlibError, say, warn
 from ..core.files import check_output, keeping_old
@@ -45,6 +46,10 @@ class ModelSystem(System):
         """Its model, on this process's device. A `Captioner` keeps its own precision unless one is named."""
         model, precision, device = self.model, self.precision, self.processes.device
         with torch_defaults():
+            if isinstance(model, Run) and is_foreign(model.folder):
+                model = ForeignCaptioner(model.folder, precision, device)
+            if isinstance(model, ForeignCaptioner):
+                return partial(model, **self.search or {})
             if isinstance(model, Run):
                 precision = model.precision if self.run and precision == "auto" else precision
                 model = read_model(model.folder, str(self.encoder) if self.encoder else None)
@@ -82,10 +87,13 @@ def open_model(source: Run | AnyCaptioner | str | Path, **settings: Any) -> Mode
         require(callable(source), f"{name} is not a function from photos to captions.")
     if callable(source):
         return ModelSystem(model=source, **settings)
-    if (run := source if isinstance(source, Run) else Run(source)).exists:
+    if (run := source if isinstance(source, Run) else Run(source)).exists and not published_settings(
+        run.folder
+    ):
         return ModelSystem(model=run if run.has_model else None, run=run, cache=run.config.cache, **settings)
     run = Run(model_folder_of(run.folder))
-    require(run.has_model, f"{source} is not a run's folder or a model's: no model has been saved there.")
+    is_model = run.has_model or bool(published_settings(run.folder))
+    require(is_model, f"{source} is not a run's folder or a model's: no model has been saved there.")
     return ModelSystem(model=run, **settings)
 
 # %% ../../nbs/library/training/evaluate.ipynb #0f7328f7
@@ -146,7 +154,7 @@ def evaluate(
     Photos that the model was trained on are left out of any split but `"train"` and `"all"`.
 
     Args:
-        model: a run, a model's folder or name, or any function from a list of photos' paths to captions.
+        model: a run, a model's folder, name or hub id, or any function from photos' paths to captions.
         metrics: as for `score`, and so are `options`, such as `objects` or `photo_model`.
         search: changes to a trained model's search settings.
         out: a COCO results file for the captions. Other captions that it holds are kept beside it.

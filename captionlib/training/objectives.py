@@ -65,14 +65,18 @@ class CiderReward:
     """CIDEr-D, from 0 to 10, of generated captions against their images' references."""
 
     def __init__(self, training: Dataset, vocabulary: Vocabulary) -> None:
-        self.places, split = {one: place for place, one in enumerate(training)}, vocabulary.config.split
-        ended = [[[*split(text), SPECIAL_WORDS[END]] for text in one.captions] for one in training]
+        self.places, self.split = {one: place for place, one in enumerate(training)}, vocabulary.config.split
+        ended = [[[*self.split(text), SPECIAL_WORDS[END]] for text in one.captions] for one in training]
         self.references = ReferenceNgrams(ended)
         self.cider = Cider(self.references)
 
     def __call__(self, samples: list[list[Caption]], images: list[Example]) -> Tensor:
         """The (B, K) rewards of K captions for each of these training images."""
-        sentences = [[*one.words, *[SPECIAL_WORDS[END]] * one.finished] for group in samples for one in group]
+        sentences = [
+            [*(self.split(one.verbatim) if one.verbatim else one.words), *[SPECIAL_WORDS[END]] * one.finished]
+            for group in samples
+            for one in group
+        ]
         places = np.repeat([self.places[image] for image in images], len(samples[0]))
         return torch.from_numpy(self.score(self.references.match(sentences, places))).view(len(samples), -1)
 

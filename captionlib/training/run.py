@@ -22,6 +22,7 @@ from torch.optim import Optimizer
 
 from ..captioners import folder as model_folder
 from ..captioners.captioner import Captioner
+from ..captioners.sharing import write_card
 from ..captioners.trained_on import TrainedOn
 from ..core import migrate
 from ..core.config import from_dict, require
@@ -259,6 +260,32 @@ class Run:
                 return dict(scores)
         raise CaptionlibError(f"{path} is damaged: it has no validation scores.")
 
+    @property
+    def summary(self) -> dict[str, Any] | None:
+        """What a model's card says of a finished run. Of a path it has only the last name."""
+        if not (scores := self.scores):
+            return None
+        config, data = self.record["config"], self.record["data"]
+        photos = config.get("texts", {}).get("photos") or data["images"].get("train")
+        facts = {
+            "data": Path(data["name"]).name,
+            "training photos": photos,
+        }
+        facts |= {"started from": Path(config["start_from"]).name} if config.get("start_from") else {}
+        facts |= {key: scores[key] for key in ("seed", "hardware", "precision", "seconds") if key in scores}
+        splits = {split: scores[split] for split in ("val", "test") if split in scores}
+        rounded = {
+            split: {"photos": own["images"]}
+            | {name: round(x, 1) for name, x in own["scores"].items() if x is not None}
+            for split, own in splits.items()
+        }
+        return facts | {"scores": rounded}
+
+    def _save_scores(self, scores: Mapping[str, Any]) -> None:
+        write_json(self.folder / _SCORES, scores)
+        if self.has_model:
+            write_card(self.folder, self.summary or {})
+
     def has_split(self, split: str, dataset: Dataset, photos: bool = True) -> bool:
         """Whether `dataset` is the run's `split`. Without `photos`, they are compared by size alone."""
         data = self.record["data"]
@@ -289,6 +316,7 @@ class Run:
     def captioner(self, latest: bool = False, encoder: str | Path | None = None) -> Captioner:
         """The best model so far, or the `latest`. `encoder` is a local copy of its encoder."""
         model = Captioner.load(self.folder, encoder=encoder)
+        model.training = None if latest else self.summary
         if latest:
             self.checkpoint().restore_model(model)
         return model
@@ -360,14 +388,14 @@ class Run:
     ) -> None:
         """Add a split's scores to a finished run, with their counts, captions and command."""
         entry = self._save_split(split, scores, captions) | {"command": current_command()} | facts
-        write_json(self.folder / _SCORES, self.scores | {split: entry})
+        self._save_scores(self.scores | {split: entry})
 
     def end(self, results: Mapping[str, tuple[Scores, Predictions | None]], facts: Mapping[str, Any]) -> None:
         """Mark the run as finished, with the scores and captions of some splits, and how they came about."""
         scores = {split: self._save_split(split, *result) for split, result in results.items()}
         if self.history:
             write_bytes(self.folder / _CURVES, png_bytes(self.plot()))
-        write_json(self.folder / _SCORES, {"command": current_command(), **facts, **scores})
+        self._save_scores({"command": current_command(), **facts, **scores})
 
     def record_result(
         self,
@@ -386,6 +414,7 @@ class Run:
         """Let a finished run go on. Its results so far are moved to a folder of their own."""
         self.save_results(earlier := self.folder / f"after-{len(self.history)}-epochs")
         say(f"{self.folder} goes on. Its results so far are kept in {earlier}.")
+        write_card(self.folder, {})
         for name in (_split_file("predictions", "test"), _split_file("counts", "test"), _SCORES):
             (self.folder / name).unlink(missing_ok=True)
 

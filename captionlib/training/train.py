@@ -16,7 +16,7 @@ from typing import Any
 import torch
 
 from ..captioners.captioner import Captioner, read_model
-from ..captioners.folder import model_folder_of, read_origins
+from ..captioners.folder import model_folder_of, published_settings, read_origins
 from ..captioners.trained_on import TrainedOn
 from ..core import migrate
 from ..core.config import differences, flatten, override, require, to_dict
@@ -29,6 +29,7 @@ from ..data.load import load_dataset
 from ..data.vocabulary import Vocabulary
 from ..decoders.contract import Decoder, build_decoder
 from ..decoders.gpt2 import GPT2Config
+from ..decoders.smolvlm import SmolVLMConfig
 from ..decoders.speedups import speed_up
 from ..evaluation.evaluate import score, usable, with_validation
 from ..features import devices
@@ -48,7 +49,8 @@ from .run import Run
 def _new_decoder(config: RunConfig, vocabulary: Vocabulary, channels: int) -> Decoder:
     decoder = build_decoder(config.decoder, len(vocabulary), channels)
     if config.glove:
-        require(not isinstance(config.decoder, GPT2Config), "gpt2 has its own embeddings. Leave glove out.")
+        pretrained = isinstance(config.decoder, GPT2Config | SmolVLMConfig)
+        require(not pretrained, f"{config.decoder.name} has its own embeddings. Leave glove out.")
         embedding = decoder.embedding.weight.data
         glove = load_glove(config.glove, vocabulary, size=embedding.shape[1])
         found = torch.from_numpy(glove.found)
@@ -74,10 +76,11 @@ def _continue_model(config: RunConfig, captions: list[str], folder: str) -> Capt
     vocabulary = dataclasses.replace(parent.vocabulary, config=config.vocabulary).grow(captions)
     decoder = _new_decoder(config, vocabulary, parent.encoder.channels)
     decoder.inherit(parent.decoder)
-    if config.keep_start:
+    if config.keep_start and len(vocabulary) > len(parent.vocabulary):
         _hide_new_words(decoder, parent.decoder)
-    say(f"Starting from {folder}, with {len(vocabulary) - len(parent.vocabulary):,} new words.")
-    seen = Run(found).trained_on
+    new = len(vocabulary) - len(parent.vocabulary)
+    say(f"Starting from {folder}{f', with {new:,} new words' if new else ''}.")
+    seen = parent.trained_on if published_settings(found) else Run(found).trained_on
     return Captioner(parent.encoder, decoder, vocabulary, config.search, parent.tuned, trained_on=seen)
 
 
@@ -95,6 +98,8 @@ def first_model(config: RunConfig, training: Dataset) -> Captioner:
         vocabulary = Vocabulary.build(training.captions, config.vocabulary)
         if isinstance(config.decoder, GPT2Config):
             vocabulary = config.decoder.subwords(vocabulary)
+        elif isinstance(config.decoder, SmolVLMConfig):
+            vocabulary = config.decoder.subwords(config.vocabulary)
         decoder = _new_decoder(config, vocabulary, encoder.channels)
         return Captioner(encoder, decoder, vocabulary, config.search)
 
@@ -312,7 +317,10 @@ def train(
     given more epochs, or later stages; any other change is refused.
     """
     started = time.monotonic()
-    config, run, processes = _anchored(make_config(preset, settings)), Run(out), join_processes()
+    run, processes = Run(out), join_processes()
+    if preset == "tune" and run.exists and run.work and (parent := run.record["config"].get("start_from")):
+        settings = {"start_from": parent, **(settings or {})}
+    config = _anchored(make_config(preset, settings))
     check_trackers(config.trackers)
     if resumed := run.exists and run.work:
         _require_same_code(run)
