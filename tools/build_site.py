@@ -114,10 +114,20 @@ def api_entry(module: str, name: str) -> Iterator[str]:
     node = next(node for node in ast.parse(source).body if getattr(node, "name", None) == name)
     notebook = re.findall(r"File to edit: \S*?nbs/(\S+\.ipynb)", source)[0]
     yield f"### {name} {{#{module}.{name}}}\n\n{describe(node, lines)}\nBuilt in [{notebook}]({notebook}).\n"
-    for method in node.body if isinstance(node, ast.ClassDef) and name not in WITHOUT_METHODS else []:
+    if name == "Captioner":  # which inherits its call
+        yield from methods_of(
+            name, inspect.getsource(import_module("captionlib.captioners.base")), "BaseCaptioner"
+        )
+    if isinstance(node, ast.ClassDef) and name not in WITHOUT_METHODS:
+        yield from methods_of(name, source, name)
+
+
+def methods_of(name: str, source: str, owner: str) -> Iterator[str]:
+    node = next(node for node in ast.parse(source).body if getattr(node, "name", None) == owner)
+    for method in node.body:
         public = isinstance(method, ast.FunctionDef) and re.match("[a-z]|__call__", method.name)
         if public and ast.get_docstring(method):
-            yield f"#### `{name}.{method.name}`\n\n{describe(method, lines)}"
+            yield f"#### `{name}.{method.name}`\n\n{describe(method, source.splitlines())}"
 
 
 def api_page() -> str:

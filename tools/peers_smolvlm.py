@@ -1,10 +1,10 @@
 """Time the default model beside transformers and llama.cpp, for the elective on speed.
 
-    python tools/peers_smolvlm.py data/varied --gguf gguf > data/results/bench/smolvlm.json
+    python tools/peers_smolvlm.py data/varied data/small-coco --gguf gguf > data/results/bench/smolvlm.json
 
-The folder has `photos/`, and `subjects.json` with a pattern for each. `--gguf` has the model as llama.cpp's
-convert_hf_to_gguf.py writes it (bf16.gguf, f32.gguf, and mmproj-*.gguf from --mmproj), with
-`size.longest_edge` set to 512 in preprocessor_config.json, so that it too takes one view. llama-server must
+The first folder has `photos/`, and `subjects.json` with a pattern for each. `--gguf` has the model as
+llama.cpp's convert_hf_to_gguf.py writes it (bf16.gguf, f32.gguf, and mmproj-*.gguf from --mmproj), with
+`size.longest_edge` set to 0 in preprocessor_config.json, so that it too takes one view. llama-server must
 be on the PATH. Each contender has a process of its own, and is timed after it has loaded and seen one photo.
 It needs the extras `dev` and `openvino`, and a quiet CPU that has bfloat16.
 """
@@ -21,6 +21,7 @@ import sys
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 from multiprocessing import get_context
@@ -31,7 +32,7 @@ import torch
 from PIL import Image
 from torch import nn
 
-from captionlib import Captioner
+from captionlib import Captioner, load_dataset, score
 from captionlib.cli.main import keep_memory_mapped
 from captionlib.data.images import load_image
 from captionlib.decoders.llama import Lora
@@ -61,28 +62,20 @@ class Int8(nn.Module):
         return (torch._int_mm(rows, self.weight.T) * scale * self.scale.T).unflatten(0, x.shape[:-1])
 
 
-class Int8Weights(Int8):
-    """The same weight, with the input left as it is."""
-
-    def forward(self, x):
-        found = torch._weight_int8pack_mm(x.flatten(0, -2).contiguous(), self.weight, self.scale[:, 0].to(x))
-        return found.unflatten(0, x.shape[:-1])
-
-
 @torch.no_grad()
-def quantise(model, kind):
-    """Put layers of this kind in place of the projections that a captioner searches with."""
+def quantise(model):
+    """Put 8-bit layers in place of the projections that a captioner searches with."""
     copy = searching_copy(model.decoder, model.precision)
     for name, layer in model.decoder.named_modules():
         if isinstance(layer, Lora):
-            copy.set_submodule(name, kind(layer.merged(layer.weight)))
+            copy.set_submodule(name, Int8(layer.merged(layer.weight)))
 
 
-def ours(stack, precision, backend="torch", int8=None):
+def ours(stack, precision, backend="torch", int8=False):
     os.environ["CAPTIONLIB_BACKEND"] = backend
     model = Captioner.load(precision=precision)
     if int8:
-        quantise(model, int8)
+        quantise(model)
     return lambda photos: [one.verbatim for one in model(photos, max_words=TOKENS)]
 
 
@@ -137,7 +130,8 @@ def by_llama_cpp(stack, weights, mmproj):
         image = {"url": f"data:image/bmp;base64,{base64.b64encode(file.getvalue()).decode()}"}
         content = [{"type": "image_url", "image_url": image}, {"type": "text", "text": PROMPT}]
         body = {"messages": [{"role": "user", "content": content}], "temperature": 0, "max_tokens": TOKENS}
-        answer = json.load(fetch(Request(f"{address}/v1/chat/completions", json.dumps(body).encode())))
+        request = json.dumps(body).encode(), {"Content-Type": "application/json"}
+        answer = json.load(fetch(Request(f"{address}/v1/chat/completions", *request)))
         assert answer["usage"]["prompt_tokens"] < 128, "llama.cpp has cut the photo into tiles"
         return answer["choices"][0]["message"]["content"]
 
@@ -165,11 +159,23 @@ def profile(precision, photos):
     features = Features(*map(torch.cat, zip(*parts, strict=True)))
     for tokens in (1, TOKENS):
         marks.append(time.perf_counter())
-        model.caption_features(features, type(model.search)(beam=1, max_words=tokens))
+        model.caption_features(features, replace(model.search, max_words=tokens))
     encoder, prefix, search = (
         torch.tensor([*marks, time.perf_counter()], dtype=torch.float64).diff() / len(photos)
     ).tolist()
     return {"encoder": encoder, "reading the prefix": prefix, "writing": search - prefix}
+
+
+def int8_cost(data):
+    """The validation CIDEr of the COCO adapter's greedy captions, as it is and with 8-bit products."""
+    model, validation, found = Captioner.load("coco"), load_dataset(data).split("val"), {}
+    model.search = replace(model.search, beam=1)
+    for name in ("as it is", "int8"):
+        if name == "int8":
+            quantise(model)
+        said = {one.id: x.text for one, x in zip(validation, model.caption_dataset(validation), strict=True)}
+        found[name] = score(said, validation, "cider")["cider"]
+    return found
 
 
 def alone(work, *arguments):
@@ -188,7 +194,7 @@ def contenders(gguf):
             yield precision, "transformers, eager attention", partial(theirs, attention="eager", batch=8), 1
             yield precision, "transformers, its defaults", partial(theirs, batch=1, defaults=True), 2
         else:
-            yield precision, "captionlib, int8 products", partial(mine, int8=Int8), 1
+            yield precision, "captionlib, int8 products", partial(mine, int8=True), 1
         if gguf:
             files = {"weights": gguf / f"{kind}.gguf", "mmproj": gguf / f"mmproj-{kind}.gguf"}
             yield precision, "llama.cpp", partial(by_llama_cpp, **files), 2
@@ -197,6 +203,7 @@ def contenders(gguf):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
+    parser.add_argument("coco", type=Path, help="a dataset of COCO photos, on which int8 is scored")
     parser.add_argument("--gguf", type=Path)
     parser.add_argument("--photos", type=int, default=32)
     arguments = parser.parse_args()
@@ -225,7 +232,8 @@ def main():
         said = subprocess.run(["llama-server", "--version"], capture_output=True, text=True, check=True)
         versions["llama.cpp"] = re.search(r"version: .*\((\w+)\)", said.stderr)[1]
     hardware = describe_hardware(torch.device("cpu"))
-    print(json.dumps({"hardware": hardware, "versions": versions, "rows": rows, "profile": parts}, indent=1))
+    report = {"hardware": hardware, "versions": versions, "rows": rows, "profile": parts}
+    print(json.dumps(report | {"int8": alone(int8_cost, arguments.coco)}, indent=1))
 
 
 if __name__ == "__main__":

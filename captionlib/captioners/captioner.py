@@ -85,6 +85,7 @@ class Captioner(ModelParts, BaseCaptioner):
         device = best_device()
         choose_precision(precision, device)  # a misspelling is refused before anything is downloaded
         if is_foreign(found := model_folder_of(folder)):
+            require(encoder is None, f"{folder} has its encoder inside it. Leave `encoder` out.")
             return cast(Self, ForeignCaptioner(found, precision, device))
         model = cls(**vars(read_parts(found, str(encoder) if encoder else None)))
         model.precision, model.training = precision, read_description(found).get("training")

@@ -35,7 +35,8 @@ def _training(facts: Mapping[str, Any] | None) -> str:
         return "Not stated. `captionlib evaluate` scores the model on your own photos."
     names = list(dict.fromkeys(name for split in facts["scores"].values() for name in split))
     rows = [["split", *names], ["---"] * (1 + len(names))]
-    rows += [[split, *(f"{own.get(name, '')}" for name in names)] for split, own in facts["scores"].items()]
+    for split, own in facts["scores"].items():
+        rows.append([split, *("" if own.get(name) is None else str(round(own[name], 1)) for name in names)])
     settings = "\n".join(f"{key} = {value!r}" for key, value in facts.items() if key != "scores")
     table = "\n".join(f"| {' | '.join(row)} |" for row in rows)
     return f"```text\n{settings}\n```\n\n{table}\n\nScores are ×100. The epoch was chosen on `val`."
@@ -44,7 +45,8 @@ def _training(facts: Mapping[str, Any] | None) -> str:
 def model_card(folder: Path, name: str) -> str:
     """The README of the model in `folder`, for those who load it by `name`."""
     described: dict[str, Any] = read_json(folder / MODEL_FILE)
-    groups, decoder = ("encoder", "decoder", "search"), described["decoder"]
+    decoder, groups = described["decoder"], ("encoder", "decoder", "search")
+    settings = [f"{group}.{key} = {value!r}" for group in groups for key, value in described[group].items()]
     bases = dict.fromkeys(filter(None, [described["encoder"]["name"], decoder.get("model")]))
     template: str = files("captionlib.captioners").joinpath("model_card.md").read_text("utf-8")
     usual, _, for_adapters = template.partition("<!-- adapters -->\n")
@@ -55,9 +57,7 @@ def model_card(folder: Path, name: str) -> str:
         on_hub=[base.partition("@")[0] for base in bases if is_hub_id(base)],
         bases="\n".join(map(_base_model, bases)),
         training=_training(described.get("training")),
-        settings="\n".join(
-            f"{group}.{key} = {value!r}" for group in groups for key, value in described[group].items()
-        ),
+        settings="\n".join(settings),
     )
 
 

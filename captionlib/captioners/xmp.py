@@ -8,7 +8,7 @@ __all__ = ['sidecar_files', 'has_description', 'write_sidecar']
 # %% ../../nbs/library/captioners/xmp.ipynb #fc542a60
 import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -16,17 +16,16 @@ from typing import Any
 from lxml import etree
 from PIL import ExifTags, IptcImagePlugin
 
-from .output import text_files
 from ..core.config import require
 from ..core.errors import CaptionlibError, warn
 from ..core.files import read_bytes, write_bytes
 from ..data.images import read_header
 
 # %% ../../nbs/library/captioners/xmp.ipynb #ad876403
-def sidecar_files(photos: Sequence[Path]) -> dict[Path, Path]:
-    """The XMP file of each photo: the one that it has, or else a new one."""
+def sidecar_files(text_files: Mapping[Path, Path]) -> dict[Path, Path]:
+    """The XMP file that each photo has, or else a new one. Its text file shows if its stem is shared."""
     found = {}
-    for photo, text_file in text_files(photos).items():
+    for photo, text_file in text_files.items():
         stems = photo.name, text_file.stem
         names = [photo.with_name(stem + suffix) for stem in stems for suffix in (".xmp", ".XMP")]
         found[photo] = next(filter(Path.exists, names), names[0])
@@ -55,9 +54,7 @@ def _tag(name: str) -> str:
 def _parse(content: bytes, path: Path) -> Any:
     """The `rdf:RDF` element of an XMP packet."""
     try:
-        root = etree.fromstring(
-            content if content.strip() else _EMPTY, etree.XMLParser(resolve_entities=False)
-        )
+        root = etree.fromstring(content if content.strip() else _EMPTY)  # lxml fetches no entity
     except etree.XMLSyntaxError as error:
         raise CaptionlibError(f"{path} is not valid XMP ({error.msg}), and is left as it is.") from error
     rdf = next(root.iter(_tag("rdf:RDF")), None)
@@ -115,17 +112,14 @@ def write_sidecar(photo: Path, path: Path, caption: str, reviewed: bool = False)
     rdf, inside = _parse(read_bytes(path) if path.exists() else b"", path), _inside(photo)
     caption = _NOT_IN_XML.sub(" ", caption).strip()
     drafts, decided = _texts(rdf, _DRAFT), _texts(rdf, _REVIEWED)
-    ours = {caption, *(drafts | decided if reviewed else drafts - decided)}
+    ours = drafts | decided if reviewed else drafts - decided
     ours |= set(map(_short, ours))
     inside[_DESCRIPTION] |= _texts(rdf, "tiff:ImageDescription")
     fields = {_DESCRIPTION: caption, _ALT_TEXT: _short(caption)}
-    free = [name for name in fields if (_texts(rdf, name) | inside[name]) <= ours]
+    free = {name: text for name, text in fields.items() if (_texts(rdf, name) | inside[name]) <= ours}
     if _DESCRIPTION not in free:
         warn(f"{photo} has a description already, which is kept.")
     if free:
-        for name, text in {
-            **{name: fields[name] for name in free},
-            _REVIEWED if reviewed else _DRAFT: caption,
-        }.items():
+        for name, text in (free | {_REVIEWED if reviewed else _DRAFT: caption}).items():
             _set(rdf, name, text)
         write_bytes(path, etree.tostring(rdf.getroottree(), encoding="utf-8") + b"\n")

@@ -202,7 +202,6 @@ def caption(
     from captionlib.captioners import output
     from captionlib.captioners.captioner import Captioner
     from captionlib.captioners.folder import DEFAULT, model_checksum, model_folder_of
-    from captionlib.captioners.sidecars import Sidecars
     from captionlib.core.config import override, require, to_dict
     from captionlib.core.files import check_output, keeping_old, locked, user_path
 
@@ -212,7 +211,7 @@ def caption(
     folder = model_folder_of(model or DEFAULT)
     captioner = Captioner.load(folder, encoder=encoder, precision=precision)
     search = override(captioner.search, shared.with_beam(settings, beam))
-    search, beside = replace(search, prompt=prompt or search.prompt), Sidecars(photos, txt, xmp)
+    search, beside = replace(search, prompt=prompt or search.prompt), output.Sidecars(photos, txt, xmp)
     try:
         with ExitStack() as ending:
             if out:

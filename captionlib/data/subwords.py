@@ -97,12 +97,15 @@ class SubwordVocabulary(Vocabulary):
 class VerbatimVocabulary(SubwordVocabulary):
     """A language model's tokens, in which text is learnt and written as it stands: uncleaned and uncut."""
 
-    def encode(self, text: str) -> list[int]:
-        self._tokenizer.encode_special_tokens = True  # a caption that holds "<image>" holds text
-        tokens = self._tokenizer.encode(
-            f" {text.encode(errors='replace').decode()}", add_special_tokens=False
+    def tokens_of(self, text: str) -> list[int]:
+        """The language model's own ids of a text, in which even "<image>" is text."""
+        self._tokenizer.encode_special_tokens = True
+        return list(
+            self._tokenizer.encode(text.encode(errors="replace").decode(), add_special_tokens=False).ids
         )
-        return [START, *(FIRST_TOKEN + token for token in tokens.ids), END]
+
+    def encode(self, text: str) -> list[int]:
+        return [START, *(FIRST_TOKEN + token for token in self.tokens_of(f" {text}")), END]
 
     def decode(self, ids: Iterable[int]) -> str:
         written = takewhile(lambda index: index != END, ids)

@@ -63,6 +63,7 @@ def is_smolvlm(settings: dict[str, Any]) -> bool:
     return family and plain and text.get("model_type", "llama") == "llama"
 
 # %% ../../nbs/library/decoders/smolvlm.ipynb #ec15390f
+_MARKS = ("<|im_start|>", "<fake_token_around_image>", "<global-img>", "<end_of_utterance>")
 _NEVER = -1e4  # the logit of what cannot be written; finite, so that label smoothing is too
 
 
@@ -104,7 +105,9 @@ class SmolVLM(Decoder):
         self.cache_shape = len(weight("model.text_model.layers.0.self_attn.k_proj.weight")) // d, 0, d
         base = (text.get("rope_parameters") or text).get("rope_theta", 10_000)
         self.register_buffer("frequencies", 1 / base ** (torch.arange(0, d, 2) / d), persistent=False)
-        self.folder, self.tokenizer = folder, load_tokenizer(folder)
+        self.folder, self.vocabulary = folder, config.subwords(VocabularyConfig())
+        require(set(_MARKS) <= self.vocabulary.ids.keys(), f"{config.model} lacks SmolVLM's special tokens.")
+        *_, self.end = self.marks = [self.vocabulary.ids[mark] - FIRST_TOKEN for mark in _MARKS]
         self.before, self.after = self._around(config.prompt)
         self.embedding = nn.Embedding.from_pretrained(
             table[[self.after[-1]] * FIRST_TOKEN].float()
@@ -113,16 +116,8 @@ class SmolVLM(Decoder):
 
     def _around(self, prompt: str) -> tuple[list[int], list[int]]:
         """The tokens before the image's and after them. Whatever the prompt holds is text."""
-
-        def ids(text: str, as_text: bool = False) -> list[int]:
-            self.tokenizer.encode_special_tokens = as_text
-            return list(
-                self.tokenizer.encode(text.encode(errors="replace").decode(), add_special_tokens=False).ids
-            )
-
-        before = ids("<|im_start|>User:<fake_token_around_image><global-img>")
-        [self.end] = ids("<end_of_utterance>")
-        return before, [*ids("<fake_token_around_image>"), *ids(prompt, True), self.end, *ids("\nAssistant:")]
+        (start, edge, whole, end), text = self.marks, self.vocabulary.tokens_of
+        return [start, *text("User:"), edge, whole], [edge, *text(prompt), end, *text("\nAssistant:")]
 
     def asked(self, prompt: str) -> Self:
         """The same weights, with another prompt."""

@@ -189,10 +189,13 @@ def speed_up_search(decoder: Decoder) -> None:
         vars(decoder)["step"] = MethodType(_step, decoder)
 
 
-def speed_up(decoder: Decoder) -> None:
+def speed_up(decoder: Decoder, precision: str = "float32") -> None:
     """Make a decoder, already on its device, train and search faster. No weight or weight's name changes."""
     speed_up_search(decoder)
     _swap(decoder, nn.Dropout, lambda layer: CheapDropout(layer.p))
+    for layer in decoder.modules() if precision == "bfloat16" else ():
+        if type(layer) is Frozen or type(layer) is Lora:
+            layer.weight = layer.weight.bfloat16()  # once, where autocast would at every step
     if isinstance(decoder, Recurrent):
         if decoder.embedding.weight.is_cuda if decoder.config.compile is None else decoder.config.compile:
             _compile_advance(decoder)

@@ -9,25 +9,23 @@ __all__ = ['PAGE', 'Review', 'review']
 import html
 import io
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from PIL import ImageOps
-
 from ..captioners.captioner import Captioner
 from ..captioners.output import list_photos
-from ..captioners.reviewed import REVIEWED_FILE, decide, full_path, read_decisions
+from ..captioners.reviewed import REVIEWED_FILE, Decisions, decide, full_path, read_decisions
 from ..core.config import require
-from ..core.errors import CaptionlibError, warn
+from ..core.errors import CaptionlibError
 from ..core.files import user_path
-from ..data.images import load_image
 from ..data.load import load_dataset
 from ..evaluation.evaluate import AnyCaptioner
 from ..features.contrastive import SIGLIP, ContrastiveModel
 from ..features.devices import torch_defaults
 from .explorer import Panel
-from .finding import readable
+from .finding import readable, thumbnail
 
 # %% ../../nbs/library/report/review.ipynb #1f835f9d
 PAGE = 10  # photos
@@ -39,16 +37,12 @@ class Review(Panel):
     def __init__(self, drafts: Mapping[Path, str], matches: Mapping[Path, float], file: Path) -> None:
         super().__init__()
         widgets, self.drafts, self.matches, self.file = self.widgets, drafts, matches, file
-        self.pages = -(-len(drafts) // PAGE)
-        self.page = widgets.BoundedIntText(
-            1, min=1, max=self.pages, description="Page", layout={"width": "12em"}
-        )
+        self.page = widgets.BoundedIntText(1, min=1, max=-(-len(drafts) // PAGE), description="Page")
         self.page.observe(lambda _: self._attempt(self._show_page), "value")
         back, forward = widgets.Button(description="Previous"), widgets.Button(description="Next")
-        for button, step in ((back, -1), (forward, 1)):
-            button.on_click(lambda _, step=step: setattr(self.page, "value", self.page.value + step))
-        self.rows = widgets.VBox()
-        bar = widgets.HBox([back, self.page, forward, self.message], layout={"flex_flow": "row wrap"})
+        back.on_click(lambda _: self.page.set_trait("value", self.page.value - 1))
+        forward.on_click(lambda _: self.page.set_trait("value", self.page.value + 1))
+        self.rows, bar = widgets.VBox(), widgets.HBox([back, self.page, forward, self.message])
         self.panel = widgets.VBox([bar, self.rows, bar])
         self._show_page()
 
@@ -57,91 +51,65 @@ class Review(Panel):
         photos = list(self.drafts)[(self.page.value - 1) * PAGE :][:PAGE]
         self.rows.children = [self._row(photo, records.get(photo, {})) for photo in photos]
         for widget in old:  # the list grows as it is read
-            old += [*getattr(widget, "children", ()), *filter(None, [getattr(widget, "layout", None)])]
+            old += getattr(widget, "children", ())
             widget.close()
 
-    def _count(self) -> dict[Path, dict[str, Any]]:
-        records = read_decisions(self.file)
-        done = f"{len(records.keys() & self.drafts.keys()):,} of {len(self.drafts):,} reviewed"
-        self.message.value = f"{self.pages:,} pages; {done}, in {html.escape(self.file.name)}"
+    def _count(self) -> Decisions:
+        done = len((records := read_decisions(self.file)).keys() & self.drafts.keys())
+        self.message.value = f"{self.page.max:,} pages; {done:,} of {len(self.drafts):,} reviewed"
         return records
 
-    def _row(self, photo: Path, record: Mapping[str, Any]) -> Any:
-        widgets, draft, jpeg = self.widgets, self.drafts[photo], io.BytesIO()
-        match = f"match {self.matches[photo]:.2f}" if photo in self.matches else ""
-        try:
-            ImageOps.contain(load_image(photo, at_least=128), (512, 512)).save(jpeg, "jpeg")
-        except CaptionlibError as error:
-            match = str(error)
+    def _row(self, photo: Path, record: Mapping[str, str]) -> Any:
+        widgets, jpeg = self.widgets, io.BytesIO()
+        with suppress(CaptionlibError):  # a photo that has gone since keeps its row
+            thumbnail(photo).save(jpeg, "jpeg")
         size = {"width": "260px", "height": "190px", "object_fit": "contain", "flex": "none"}
         picture = widgets.Image(value=jpeg.getvalue(), format="jpeg", layout=size)
-        # Sent once, when the box is left: keystrokes are throttled, and a click could overtake the last.
-        box = widgets.Textarea(
-            record.get("caption", draft), continuous_update=False, rows=4, layout={"width": "98%"}
-        )
-        accept, undo, state = (
-            widgets.Button(description="Accept"),
-            widgets.Button(description="Undo"),
-            widgets.HTML(),
-        )
-        state.value = f"<b>{html.escape(str(record.get('decision', '')))}</b>"
+        match = f", match {self.matches[photo]:.2f}" if photo in self.matches else ""
+        text = record.get("caption", self.drafts[photo])
+        box = widgets.Textarea(text, rows=4, continuous_update=False, layout={"width": "98%"})
+        accept, undo = widgets.Button(description="Accept"), widgets.Button(description="Undo")
+        state = widgets.HTML(html.escape(record.get("decision", "")), style={"font_weight": "bold"})
 
-        def save(keep: bool = True) -> None:
-            state.value, text = "<b>not saved</b>", box.value.strip()
-            require(bool(text) or not keep, f"The caption of {photo.name} is empty, so it is not saved.")
-            as_before = keep and text == record.get("caption")
-            decision = record["decision"] if as_before else "accepted" if text == draft else "corrected"
-            decide(self.file, photo, text, decision if keep else None)
-            state.value = f"<b>{html.escape(str(decision))}</b>" * keep
+        def save(decision: str) -> None:
+            state.value = "not saved"
+            require(bool(box.value.strip()) or not decision, f"The caption of {photo.name} is empty.")
+            decide(self.file, photo, box.value.strip(), decision)
+            state.value = decision
             self._count()
 
-        def take_back(_: object) -> None:
-            box.value = draft
-            self._attempt(partial(save, False))
-
-        box.observe(lambda _: self._attempt(save), "value")
-        accept.on_click(lambda _: self._attempt(save))
-        undo.on_click(take_back)
-        name = widgets.HTML(html.escape(f"{photo.name}  {match}"))
-        text = widgets.VBox([name, box, widgets.HBox([accept, undo, state])], layout={"flex": "1 1 20em"})
-        return widgets.HBox([picture, text], layout={"flex_flow": "row wrap"})
+        box.observe(lambda _: self._attempt(partial(save, "corrected")), "value")
+        accept.on_click(lambda _: state.value == "corrected" or self._attempt(partial(save, "accepted")))
+        undo.on_click(
+            lambda _: (box.set_trait("value", self.drafts[photo]), self._attempt(partial(save, "")))
+        )
+        column = [widgets.HTML(html.escape(photo.name + match)), box, widgets.HBox([accept, undo, state])]
+        return widgets.HBox([picture, widgets.VBox(column, layout={"flex": "1"})])
 
 # %% ../../nbs/library/report/review.ipynb #32a82199
-def _drafts(captions: str | Path | AnyCaptioner | None, folder: Path, photos: list[Path]) -> dict[Path, str]:
-    if isinstance(captions, str | Path):
-        return {
-            full_path(one.path): one.captions[0] for one in load_dataset(captions, images=folder) if one.path
-        }
-    said = (captions or Captioner.load())(photos) if photos else []
-    return dict(zip(photos, map(str, said), strict=True))
-
-
 @torch_defaults()
 def review(
-    folder: str | Path,
-    captions: str | Path | AnyCaptioner | None = None,
-    *,
-    out: str | Path | None = None,
-    model: str = SIGLIP,
+    folder: str | Path, captions: str | Path | AnyCaptioner | None = None, *, model: str = SIGLIP
 ) -> Review:
     """A panel for a notebook, in which to accept or correct the captions of a folder's photos.
 
-    `captions` is a caption file or a captioner; by default, the default model. Decisions are saved in `out`,
-    by default the folder's `reviewed.json`. `model` is the SigLIP or CLIP that puts the worst match first.
+    `captions` is a caption file or a captioner; by default, the default model. Decisions are saved in the
+    folder's `reviewed.json`. `model` is the SigLIP or CLIP that puts the worst match first.
     """
-    require((folder := user_path(folder)).is_dir(), f"There is no folder {folder}. Check the path.")
-    file = user_path(out or folder / REVIEWED_FILE).absolute()
-    require(file.suffix == ".json", f"{file} must end in .json.")
-    done, photos = read_decisions(file), list(map(full_path, readable(list_photos([folder]))))
-    left = [photo for photo in photos if photo not in done]
-    drafts, matches = _drafts(captions, folder, left), {}
+    require((folder := user_path(folder).resolve()).is_dir(), f"There is no folder {folder}. Check the path.")
+    done, photos = (
+        read_decisions(folder / REVIEWED_FILE),
+        list(map(full_path, readable(list_photos([folder])))),
+    )
+    left, matches = [photo for photo in photos if photo not in done], {}
+    if isinstance(captions, str | Path):
+        drafts = {full_path(x.path): x.captions[0] for x in load_dataset(captions, images=folder) if x.path}
+    else:
+        drafts = dict(zip(left, map(str, (captions or Captioner.load())(left) if left else []), strict=True))
     if judged := [photo for photo in left if photo in drafts]:
         towers = ContrastiveModel(model, grid=1)
         cosines = (towers.image_vectors(judged) * towers.text_vectors([drafts[x] for x in judged])).sum(1)
         matches = dict(zip(judged, cosines.tolist(), strict=True))
-    if len(judged) < len(left):
-        warn(
-            f"{len(left) - len(judged):,} photos have no caption in {captions}. They come with an empty box."
-        )
     photos.sort(key=lambda photo: (photo in done, matches.get(photo, 1.0)))
-    return Review({x: drafts.get(x, done.get(x, {}).get("caption", "")) for x in photos}, matches, file)
+    drafts = {photo: record["caption"] for photo, record in done.items()} | drafts
+    return Review({photo: drafts.get(photo, "") for photo in photos}, matches, folder / REVIEWED_FILE)

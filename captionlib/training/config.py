@@ -160,6 +160,8 @@ class RunConfig:
         require(
             not (adapts and self.finetune.epochs), "Under a LoRA the encoder is frozen. Leave finetune out."
         )
+        borrows = (self.texts.file or self.texts.photos) and self.texts.limit != 0
+        require(not (adapts and borrows), "SmolVLM cannot learn from texts alone. Set texts.limit=0.")
         require(0 <= self.seed < 2**63, f"seed must be between 0 and 2**63, not {self.seed}.")
 
     @property

@@ -267,19 +267,11 @@ class Run:
             return None
         config, data = self.record["config"], self.record["data"]
         photos = config.get("texts", {}).get("photos") or data["images"].get("train")
-        facts = {
-            "data": Path(data["name"]).name,
-            "training photos": photos,
-        }
+        facts = {"data": Path(data["name"]).name, "training photos": photos}
         facts |= {"started from": Path(config["start_from"]).name} if config.get("start_from") else {}
         facts |= {key: scores[key] for key in ("seed", "hardware", "precision", "seconds") if key in scores}
-        splits = {split: scores[split] for split in ("val", "test") if split in scores}
-        rounded = {
-            split: {"photos": own["images"]}
-            | {name: round(x, 1) for name, x in own["scores"].items() if x is not None}
-            for split, own in splits.items()
-        }
-        return facts | {"scores": rounded}
+        splits = {x: {"photos": scores[x]["images"]} | scores[x]["scores"] for x in SPLITS if x in scores}
+        return facts | {"scores": splits}
 
     def _save_scores(self, scores: Mapping[str, Any]) -> None:
         write_json(self.folder / _SCORES, scores)

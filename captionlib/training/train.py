@@ -287,7 +287,7 @@ def _train_stages(run: Run, config: RunConfig, dataset: Dataset, processes: Proc
     precision, model.precision = _precisions(run, config, processes)
     tunable = next(model.encoder.last_stage.parameters(), None) is not None
     require(tunable or not config.finetune.epochs, "The encoder's last stage has no weights to tune.")
-    speed_up(model.to(processes.device).decoder)
+    speed_up(model.to(processes.device).decoder, precision)
     stages = stages[stages.index(state.position.stage) :] if run.begun else stages
     processes.wait_for_everyone()  # all have read the folder before it is written again
     with ExitStack() as stack:
