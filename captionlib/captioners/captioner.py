@@ -27,7 +27,7 @@ from captionlib.captioners.folder import (
     write_model,
 )
 from .foreign import ForeignCaptioner
-from .sharing import push_to_hub, write_card
+from .sharing import keeping_card, push_to_hub
 from ..core.config import require
 from ..core.errors import progress, say, warn
 from ..data.dataset import Dataset
@@ -96,9 +96,8 @@ class Captioner(ModelParts, BaseCaptioner):
 
         A finished run's model is replaced only with `force`.
         """
-        write_model(self, folder := Path(folder).expanduser(), float16, force)
-        if self.training:
-            write_card(folder, self.training)
+        with keeping_card(folder := Path(folder).expanduser(), make=bool(self.training)):
+            write_model(self, folder, float16, force)
 
     def push_to_hub(self, repo_id: str, *, private: bool = True) -> str:
         """Upload the model to the Hugging Face hub as `owner/name`, and give its address."""

@@ -12,7 +12,6 @@ __all__ = ['FORMAT', 'MODEL_FILE', 'VOCABULARY_FILE', 'WEIGHTS_FILE', 'MODEL_FIL
 import dataclasses
 import hashlib
 import json
-import os
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -29,7 +28,7 @@ from torch.overrides import TorchFunctionMode
 
 from .trained_on import RECORD_BYTES, TrainedOn
 from ..core.config import from_dict, require, to_dict
-from ..core.errors import CaptionlibError, errors_in, suggest, warn
+from ..core.errors import CaptionlibError, errors_in, say, suggest, warn
 from captionlib.core.files import (
     parse_json,
     read_bytes,
@@ -230,7 +229,10 @@ def is_foreign(folder: Path) -> bool:
 def model_checksum(folder: Path) -> str:
     """A digest that tells the model in `folder` from others."""
     own = [read_bytes(path) for path in (folder / WEIGHTS_FILE, folder / _ADAPTER_FILE) if path.exists()]
-    return hashlib.sha256(b"".join(own) or os.fsencode(name_of_folder(folder))).hexdigest()[:12]
+    stamps = [
+        path.stat().st_mtime_ns for path in sorted(folder.glob("model*.safetensors"))
+    ]  # too large to read
+    return hashlib.sha256(b"".join(own) or repr([folder.resolve().name, stamps]).encode()).hexdigest()[:12]
 
 
 def read_description(folder: Path) -> dict[str, Any]:
@@ -238,6 +240,7 @@ def read_description(folder: Path) -> dict[str, Any]:
     if published_settings(folder):
         name, usual = name_of_folder(folder), read_json(_SHIPPED_IN / DEFAULT / MODEL_FILE)
         require(not is_foreign(folder), f"{name} is run by transformers. It can only caption and be scored.")
+        require(not (folder / _ADAPTER_FILE).exists(), f"Merge the adapter in {name} into its weights first.")
         return {**usual, "encoder": {"name": name}, "decoder": usual["decoder"] | {"model": name}}
     require((folder / MODEL_FILE).exists(), f"{folder} has no {MODEL_FILE}: no model has been saved there.")
     description = read_versioned(folder / MODEL_FILE, FORMAT)
@@ -348,8 +351,10 @@ _SHIPPED_IN = Path(str(files("captionlib.captioners")))
 
 def shipped_folder(name: str | Path) -> Path | None:
     """The folder of the shipped model of this name, unless a model in the working folder has the name."""
-    if str(name) in SHIPPED and not Path(name, MODEL_FILE).exists():
+    if str(name) in SHIPPED and not (Path(name, MODEL_FILE).exists() or published_settings(Path(name))):
         return _SHIPPED_IN / str(name)
+    if str(name) == DEFAULT:
+        say(f"The folder ./{name} is used, and not the default model of that name.")
     return None
 
 
@@ -372,7 +377,11 @@ def model_folder_of(name: str | Path) -> Path:
     repo_id = name if isinstance(name, str) else name.as_posix()
     try:
         require(is_hub_id(repo_id), "Nor is that a hub id such as 'owner/name'.")
-        return hub_snapshot(repo_id, _NEEDED, ["config.json"], how="give it as the model.")
+        found = hub_snapshot(repo_id, _NEEDED, ["config.json"], how="give it as the model.")
+        require(
+            (found / MODEL_FILE).exists() or bool(published_settings(found)), "It is another kind of model."
+        )
+        return found
     except CaptionlibError as error:
         hint = _similar_folder(folder) or suggest(str(name), SHIPPED)
         raise CaptionlibError(f"There is no model folder at {folder}.{hint} {error}") from error

@@ -53,6 +53,7 @@ class ForeignCaptioner(BaseCaptioner):
         require("quantization_config" not in settings, f"{self.name} is quantised. Choose its full weights.")
         folder, dtype = model_folder(self.name, flag="`--model FOLDER`"), getattr(torch, self.precision)
         self.model = load_pretrained(str(KNOWN[kind]), folder, settings, dtype).to(device)
+        self.model.generation_config.forced_eos_token_id = None  # or a caption that is cut off seems to end
         safely: dict[str, Any] = {"trust_remote_code": False, "local_files_only": True}
         with explained(f"Cannot load the processor of {self.name}", "Download it again."), quiet_libraries():
             self.processor: Any = transformers.AutoProcessor.from_pretrained(folder, **safely)

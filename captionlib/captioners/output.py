@@ -17,13 +17,13 @@ from pathlib import Path
 from typing import Any
 
 from .caption import Caption
-from .reviewed import reviewed_captions
 from .xmp import has_description, sidecar_files, write_sidecar
 from ..core.config import require
 from ..core.errors import CaptionlibError, warn
 from ..core.files import read_bytes, read_json, user_path, write_bytes, write_json, write_text
 from ..core.tables import csv_text
 from ..data.images import find_images, is_image_name
+from ..data.reviewed import decisions_about
 
 # %% ../../nbs/library/captioners/output.ipynb #b129e865
 def _key(photo: Path) -> bytes:
@@ -172,12 +172,12 @@ class Sidecars:
     def __init__(self, photos: Sequence[Path], txt: bool, xmp: bool) -> None:
         texts = text_files(photos) if txt or xmp else {}
         self.texts, self.packets = texts if txt else {}, sidecar_files(texts) if xmp else {}
-        self.reviewed, self.failed = reviewed_captions(texts), 0
+        self.reviewed, self.failed = {x: one["caption"] for x, one in decisions_about(texts).items()}, 0
 
     def has(self, photo: Path) -> bool:
         """Whether the photo's caption is saved already. A review since then may have changed it."""
-        described = not self.packets or (photo not in self.reviewed and has_description(self.packets[photo]))
-        return described and (not self.texts or self.texts[photo].exists())
+        described = not self.packets or has_description(self.packets[photo])
+        return photo not in self.reviewed and described and (not self.texts or self.texts[photo].exists())
 
     def add(self, caption: Caption) -> None:
         """Save a caption. An XMP file that cannot be written is named and counted."""
@@ -189,6 +189,6 @@ class Sidecars:
         try:
             if self.packets:
                 write_sidecar(photo, self.packets[photo], text, photo in self.reviewed)
-        except CaptionlibError as error:
+        except (CaptionlibError, OSError) as error:
             self.failed += 1
             warn(str(error))

@@ -6,6 +6,7 @@
 __all__ = ['sidecar_files', 'has_description', 'write_sidecar']
 
 # %% ../../nbs/library/captioners/xmp.ipynb #fc542a60
+import os
 import re
 import textwrap
 from collections.abc import Mapping
@@ -26,9 +27,9 @@ def sidecar_files(text_files: Mapping[Path, Path]) -> dict[Path, Path]:
     """The XMP file that each photo has, or else a new one. Its text file shows if its stem is shared."""
     found = {}
     for photo, text_file in text_files.items():
-        stems = photo.name, text_file.stem
+        stems = photo.name, *[text_file.stem] * (not photo.with_name(text_file.stem).is_file())
         names = [photo.with_name(stem + suffix) for stem in stems for suffix in (".xmp", ".XMP")]
-        found[photo] = next(filter(Path.exists, names), names[0])
+        found[photo] = next(filter(os.path.exists, names), names[0])
     return found
 
 # %% ../../nbs/library/captioners/xmp.ipynb #ff2f1891
@@ -43,7 +44,7 @@ _DESCRIPTION, _ALT_TEXT = "dc:description", "Iptc4xmpCore:AltTextAccessibility"
 _DRAFT, _REVIEWED = "captionlib:Draft", "captionlib:Reviewed"
 _EMPTY = f'<x:xmpmeta xmlns:x="adobe:ns:meta/"><rdf:RDF xmlns:rdf="{_SPACES["rdf"]}"/></x:xmpmeta>'.encode()
 _NOT_IN_XML = re.compile(r"[\0-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]")
-_BY_CAMERA = re.compile(r"(?i).*(digital( still)? camera\W*|\bDSC|\bDCIM\b.*)|default|screenshot|dav")
+_BY_CAMERA = re.compile(r"[A-Z ]*(DIGITAL( STILL)? CAMERA|DSC)|DCIM\b.*|default|Screenshot|dav")
 
 
 def _tag(name: str) -> str:
@@ -115,6 +116,9 @@ def write_sidecar(photo: Path, path: Path, caption: str, reviewed: bool = False)
     ours = drafts | decided if reviewed else drafts - decided
     ours |= set(map(_short, ours))
     inside[_DESCRIPTION] |= _texts(rdf, "tiff:ImageDescription")
+    if (hidden := photo.with_suffix(".xmp")) != path and hidden.is_file():
+        theirs = _parse(read_bytes(hidden), hidden)
+        inside[_DESCRIPTION] |= _texts(theirs, _DESCRIPTION) - _texts(theirs, _DRAFT)
     fields = {_DESCRIPTION: caption, _ALT_TEXT: _short(caption)}
     free = {name: text for name, text in fields.items() if (_texts(rdf, name) | inside[name]) <= ours}
     if _DESCRIPTION not in free:

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core.errors import CaptionlibError, suggest, warn
+from ..core.files import user_path
 from .dataset import Dataset, Example, ImageId, Problem, id_key, split_by_image, split_name
 from .images import LITTER, is_image_name
 from .names import WEB_ADDRESS, Photos, absolute, locate, match_images, short_ids
@@ -32,6 +33,7 @@ from captionlib.data.readers.listing import (
     read_options,
 )
 from .readers.records import read_value
+from .reviewed import REVIEWED_FILE, read_decisions
 
 # %% ../../nbs/library/data/load.ipynb #fd66db26
 _CAPTIONS_ONLY = re.compile(r"(?i)annotations?|(flickr.*)?text|captions?|caption_datasets|labels|metadata")
@@ -183,8 +185,24 @@ def announce_problems(name: str, problems: Sequence[Problem]) -> None:
         warn(f"{name or 'The data'}: left out or repaired {counts}. For details, run `captionlib check`.")
 
 
+def _reviewed(name: str, need_photos: bool) -> Dataset | None:
+    """The review panel's own file, in which nothing needs guessing; None for another of its name."""
+    with suppress(CaptionlibError):
+        records = read_decisions(file := user_path(name)).items()
+        gone = {photo for photo, _ in records if need_photos and not photo.is_file()}
+        problems = [Problem("missing-image", f"There is no photo {photo}.", name) for photo in sorted(gone)]
+        announce_problems(name, problems)
+        kept = [
+            Example(x["image"], photo, (x["caption"],), UNSPLIT) for photo, x in records if photo not in gone
+        ]
+        return Dataset(kept, name, problems, sources=[str(file)])
+    return None
+
+
 def _assemble(source: Any, images: str | Path | None, options: ReadOptions, resplit: bool) -> Dataset:
     name = str(source) if isinstance(source, str | os.PathLike) else ""
+    if Path(name).name == REVIEWED_FILE and not images and (own := _reviewed(name, options.need_photos)):
+        return own
     listing, photos = _open(source, images, options)
     empty = _clean_captions(listing)
     first_name = next((entry.name for entry in listing.entries), "")

@@ -60,7 +60,7 @@ def is_smolvlm(settings: dict[str, Any]) -> bool:
     rope = text.get("rope_parameters") or text.get("rope_scaling") or {}
     plain = rope.get("rope_type", rope.get("type", "default")) == "default" and not text.get("attention_bias")
     family = settings.get("model_type") in ("idefics3", "smolvlm") and "quantization_config" not in settings
-    return family and plain and text.get("model_type", "llama") == "llama"
+    return family and plain and text.get("model_type") == "llama"
 
 # %% ../../nbs/library/decoders/smolvlm.ipynb #ec15390f
 _MARKS = ("<|im_start|>", "<fake_token_around_image>", "<global-img>", "<end_of_utterance>")

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from PIL import Image, ImageOps
+from PIL import Image
 
 from ..captioners.output import list_photos
 from ..core.config import require
@@ -24,7 +24,8 @@ from ..features.devices import torch_defaults
 # %% ../../nbs/library/report/finding.ipynb #b97b8de0
 def thumbnail(path: Path) -> Image.Image:
     """A photo at a size for the screen."""
-    return ImageOps.contain(load_image(path, at_least=128), (512, 512))
+    (image := load_image(path, at_least=128)).thumbnail((512, 512))
+    return image
 
 
 class Hit(NamedTuple):

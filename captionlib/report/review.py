@@ -15,12 +15,19 @@ from pathlib import Path
 from typing import Any
 
 from ..captioners.captioner import Captioner
-from ..captioners.output import list_photos
-from ..captioners.reviewed import REVIEWED_FILE, Decisions, decide, full_path, read_decisions
+from ..captioners.output import holds_own_captions, list_photos
 from ..core.config import require
 from ..core.errors import CaptionlibError
 from ..core.files import user_path
 from ..data.load import load_dataset
+from captionlib.data.reviewed import (
+    REVIEWED_FILE,
+    Decisions,
+    decide,
+    decisions_about,
+    full_path,
+    read_decisions,
+)
 from ..evaluation.evaluate import AnyCaptioner
 from ..features.contrastive import SIGLIP, ContrastiveModel
 from ..features.devices import torch_defaults
@@ -55,8 +62,8 @@ class Review(Panel):
             widget.close()
 
     def _count(self) -> Decisions:
-        done = len((records := read_decisions(self.file)).keys() & self.drafts.keys())
-        self.message.value = f"{self.page.max:,} pages; {done:,} of {len(self.drafts):,} reviewed"
+        records = decisions_about(self.drafts)
+        self.message.value = f"{self.page.max:,} pages; {len(records):,} of {len(self.drafts):,} reviewed"
         return records
 
     def _row(self, photo: Path, record: Mapping[str, str]) -> Any:
@@ -74,7 +81,7 @@ class Review(Panel):
         def save(decision: str) -> None:
             state.value = "not saved"
             require(bool(box.value.strip()) or not decision, f"The caption of {photo.name} is empty.")
-            decide(self.file, photo, box.value.strip(), decision)
+            decide(Path(record.get("file", self.file)), photo, box.value.strip(), decision)
             state.value = decision
             self._count()
 
@@ -97,13 +104,13 @@ def review(
     folder's `reviewed.json`. `model` is the SigLIP or CLIP that puts the worst match first.
     """
     require((folder := user_path(folder).resolve()).is_dir(), f"There is no folder {folder}. Check the path.")
-    done, photos = (
-        read_decisions(folder / REVIEWED_FILE),
-        list(map(full_path, readable(list_photos([folder])))),
-    )
+    read_decisions(folder / REVIEWED_FILE)  # one that cannot be added to is refused before any work is done
+    done = decisions_about(photos := list(map(full_path, readable(list_photos([folder])))))
     left, matches = [photo for photo in photos if photo not in done], {}
     if isinstance(captions, str | Path):
-        drafts = {full_path(x.path): x.captions[0] for x in load_dataset(captions, images=folder) if x.path}
+        column = "caption" if holds_own_captions(user_path(captions)) else None
+        listed = load_dataset(captions, images=folder, caption_column=column)
+        drafts = {full_path(one.path): one.captions[0] for one in listed if one.path}
     else:
         drafts = dict(zip(left, map(str, (captions or Captioner.load())(left) if left else []), strict=True))
     if judged := [photo for photo in left if photo in drafts]:
