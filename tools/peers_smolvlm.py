@@ -30,14 +30,11 @@ from urllib.request import ProxyHandler, Request, build_opener
 
 import torch
 from PIL import Image
-from torch import nn
 
 from captionlib import Captioner, load_dataset, score
 from captionlib.cli.main import keep_memory_mapped
 from captionlib.data.images import load_image
-from captionlib.decoders.llama import Lora
 from captionlib.decoders.smolvlm import SmolVLMConfig
-from captionlib.decoders.speedups import searching_copy
 from captionlib.features.devices import describe_hardware, peak_memory
 from captionlib.features.encoders import Features
 from captionlib.features.extraction import encode_photos
@@ -45,37 +42,9 @@ from captionlib.features.extraction import encode_photos
 PROMPT, TOKENS = SmolVLMConfig.prompt, 64
 
 
-class Int8(nn.Module):
-    """A linear layer in 8-bit integers, with a scale for each row of the weight and of the input."""
-
-    def __init__(self, weight):
-        super().__init__()
-        self.weight, self.scale = self.quantised(weight.float())
-
-    @staticmethod
-    def quantised(x):
-        scale = x.abs().amax(1, keepdim=True).clamp(min=1e-8) / 127
-        return (x / scale).round().to(torch.int8), scale
-
-    def forward(self, x):
-        rows, scale = self.quantised(x.flatten(0, -2).float())
-        return (torch._int_mm(rows, self.weight.T) * scale * self.scale.T).unflatten(0, x.shape[:-1])
-
-
-@torch.no_grad()
-def quantise(model):
-    """Put 8-bit layers in place of the projections that a captioner searches with."""
-    copy = searching_copy(model.decoder, model.precision)
-    for name, layer in model.decoder.named_modules():
-        if isinstance(layer, Lora):
-            copy.set_submodule(name, Int8(layer.merged(layer.weight)))
-
-
-def ours(stack, precision, backend="torch", int8=False):
+def ours(stack, precision, backend="torch"):
     os.environ["CAPTIONLIB_BACKEND"] = backend
     model = Captioner.load(precision=precision)
-    if int8:
-        quantise(model)
     return lambda photos: [one.verbatim for one in model(photos, max_words=TOKENS)]
 
 
@@ -170,9 +139,8 @@ def int8_cost(data):
     """The validation CIDEr of the COCO adapter's greedy captions, as it is and with 8-bit products."""
     model, validation, found = Captioner.load("coco"), load_dataset(data).split("val"), {}
     model.search = replace(model.search, beam=1)
-    for name in ("as it is", "int8"):
-        if name == "int8":
-            quantise(model)
+    for name, backend in {"as it is": "torch", "int8": "int8"}.items():
+        os.environ["CAPTIONLIB_BACKEND"] = backend
         said = {one.id: x.text for one, x in zip(validation, model.caption_dataset(validation), strict=True)}
         found[name] = score(said, validation, "cider")["cider"]
     return found
@@ -194,7 +162,7 @@ def contenders(gguf):
             yield precision, "transformers, eager attention", partial(theirs, attention="eager", batch=8), 1
             yield precision, "transformers, its defaults", partial(theirs, batch=1, defaults=True), 2
         else:
-            yield precision, "captionlib, int8 products", partial(mine, int8=True), 1
+            yield precision, "captionlib, int8 products", partial(mine, backend="int8"), 1
         if gguf:
             files = {"weights": gguf / f"{kind}.gguf", "mmproj": gguf / f"mmproj-{kind}.gguf"}
             yield precision, "llama.cpp", partial(by_llama_cpp, **files), 2

@@ -6,6 +6,7 @@
 __all__ = ['CheapDropout', 'CheapTanh', 'searching_copy', 'speed_up_search', 'speed_up']
 
 # %% ../../nbs/library/decoders/speedups.ipynb #f5d40200
+import os
 from collections.abc import Callable
 from functools import partial
 from types import FunctionType, MethodType
@@ -128,19 +129,34 @@ def _step(self: Recurrent, memory: Tensors, state: Tensors, words: Tensor) -> An
     return type(self).step(_unrolled(self, words, [len(words)]) if pays else self, memory, state, words)
 
 # %% ../../nbs/library/decoders/speedups.ipynb #d55d4dfb
-def _merged_copy(decoder: SmolVLM, precision: str) -> Any:
+def _quantised(x: Tensor) -> tuple[Tensor, Tensor]:
+    scale = x.float().abs().amax(1, keepdim=True).clamp(min=1e-8) / 127
+    return (x / scale).round().to(torch.int8), scale
+
+
+class _Int8Linear(nn.Module):
+    def __init__(self, weight: Tensor) -> None:
+        super().__init__()
+        self.weight, self.scale = _quantised(weight)
+
+    def forward(self, x: Tensor) -> Tensor:
+        rows, scale = _quantised(x.flatten(0, -2))
+        return (torch._int_mm(rows, self.weight.T) * scale * self.scale.T).view(*x.shape[:-1], -1)
+
+
+def _merged_copy(decoder: SmolVLM, precision: str, int8: bool) -> Any:
     dtype, layers = getattr(torch, precision), dict[nn.Module, nn.Module]()
     for name, layer in decoder.named_modules():
         if type(layer) is Frozen or type(layer) is Lora:
-            if can_pack(layer.weight.device, precision):
-                again = read_weights(
-                    decoder.folder, {f"{name}.weight", f"model.text_model.{name}.weight"}.__contains__
-                )
-                layers[layer] = PackedLinear(
-                    layer.merged(next(iter(again.values()), layer.weight)), None, dtype
-                )
-            else:
+            if not can_pack(layer.weight.device, precision):
                 layers[layer] = Frozen(layer.merged(layer.weight).to(dtype))
+                continue
+            names = {f"{name}.weight", f"model.text_model.{name}.weight"}
+            again = read_weights(decoder.folder, names.__contains__)
+            weight = layer.merged(next(iter(again.values()), layer.weight))
+            layers[layer] = (
+                _Int8Linear(weight) if int8 and type(layer) is Lora else PackedLinear(weight, None, dtype)
+            )
     return with_parts(decoder, layers.get)
 
 
@@ -149,7 +165,8 @@ def searching_copy(decoder: Decoder, precision: str) -> Any:
     """A copy of `decoder` to search with in `precision`, or itself where none is faster."""
     if type(decoder) is not SmolVLM:
         return decoder
-    return kept_copy(decoder, precision, partial(_merged_copy, decoder, precision))
+    kind = precision, os.environ.get("CAPTIONLIB_BACKEND") == "int8"
+    return kept_copy(decoder, kind, partial(_merged_copy, decoder, *kind))
 
 # %% ../../nbs/library/decoders/speedups.ipynb #63a11ada
 def _compile_advance(decoder: Recurrent) -> None:

@@ -197,7 +197,8 @@ def kept_copy(module: nn.Module, kind: object, make: Callable[[], nn.Module]) ->
 def fast_copy(encoder: Encoder, precision: str) -> Encoder:
     """A copy of `encoder` to run without gradients in `precision`, or itself where none is faster."""
     backend = os.environ.get("CAPTIONLIB_BACKEND") or "torch"
-    require(backend in ("torch", "openvino"), f"CAPTIONLIB_BACKEND is torch or openvino, not {backend!r}.")
+    known = backend in ("torch", "openvino", "int8")
+    require(known, f"CAPTIONLIB_BACKEND is torch, openvino or int8, not {backend!r}.")
     emulated = precision == "bfloat16" and choose_precision("auto", encoder.device) != precision
     if encoder.device.type != "cpu" or encoder.config.name in ENCODERS or emulated:
         return encoder

@@ -200,6 +200,7 @@ PRESETS = {
     "tune": RunConfig(
         start_from=DEFAULT,
         keep_start=True,
+        select_by="rouge_l",
         batch=BatchConfig(size=4, min_steps=5),
         train=StageConfig(epochs=4, rate=1e-3, warmup=0.1, patience=2),
     ),
@@ -211,6 +212,7 @@ PRESETS = {
     ),
 }
 _TUNE_WHOLE = {  # in place of tune's own, for a decoder that learns whole and not by a LoRA
+    "select_by": "cider",
     "batch": to_dict(BatchConfig(size=10, min_steps=10)),
     "train": to_dict(StageConfig(epochs=12, rate=4e-4, warmup=0.1, weight_decay=0.1, patience=3)),
 }

@@ -1,6 +1,8 @@
 """Published models made small, with seeded random weights, so that tests need no download."""
 
+import io
 import json
+from contextlib import redirect_stderr
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +31,7 @@ def _tokenizer() -> Tokenizer:
 
 def _write(folder: Path, class_name: str, tokenizer: Tokenizer, **settings: Any) -> Path:
     model_class = getattr(transformers, class_name)
-    with torch.random.fork_rng(devices=[]), quiet_libraries():
+    with torch.random.fork_rng(devices=[]), quiet_libraries(), redirect_stderr(io.StringIO()):
         torch.default_generator.manual_seed(0)
         model_class(model_class.config_class(**settings)).save_pretrained(folder)
     tokenizer.save(str(folder / "tokenizer.json"))
