@@ -124,7 +124,7 @@ class Captioner(ModelParts, BaseCaptioner):
         is_judges = (
             config.name == SIGLIP and config.size in (None, 224) and config.pretrained and not self.tuned
         )
-        for indices, features in _gather(batches, max(4, 32 // best_batch_size(self.encoder))):
+        for indices, features in _gather(batches, max(4, 16 // best_batch_size(self.encoder))):
             found, loops = self._search(features, search, options["attention"], options["allow_loops"])
             for index in (indices[row] for row in loops):
                 name = photos[index] if isinstance(photos[index], str | Path) else f"photo {index + 1}"

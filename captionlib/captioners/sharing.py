@@ -49,9 +49,9 @@ def model_card(folder: Path, name: str) -> str:
     decoder, groups = described["decoder"], ("encoder", "decoder", "search")
     settings = [f"{group}.{key} = {value!r}" for group in groups for key, value in described[group].items()]
     bases = dict.fromkeys(filter(None, [described["encoder"]["name"], decoder.get("model")]))
-    template: str = files("captionlib.captioners").joinpath("model_card.md").read_text("utf-8")
+    template = files("captionlib.captioners").joinpath("model_card.md").read_text("utf-8")
     usual, _, for_adapters = template.partition("<!-- adapters -->\n")
-    return (usual + for_adapters * (decoder["name"] == "smolvlm")).format(
+    return (usual + for_adapters if decoder["name"] == "smolvlm" else usual).format(
         name=name,
         base=str(decoder.get("model")).partition("@")[0],
         prompt=decoder.get("prompt"),

@@ -171,8 +171,8 @@ def format_bytes(count: float) -> str:
 # %% ../../nbs/library/core/files.ipynb #4887eb18
 _REMEDY = "Choose another name, or give --force (force=True in Python) to replace it."
 _OF_A_RUN = re.compile(
-    r"(config|history|scores|model|vocabulary|local|(counts|predictions)(-val)?)\.json"
-    r"|(weights|checkpoint|trained_on)\.safetensors|curves\.png"
+    r"(config|history|scores|model|vocabulary|local|adapter_config|(counts|predictions)(-val)?)\.json"
+    r"|(weights|adapter_model|checkpoint|trained_on)\.safetensors|curves\.png"
 )
 
 

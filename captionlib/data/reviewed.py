@@ -48,7 +48,7 @@ def decide(file: Path, photo: Path, caption: str, decision: str) -> None:
 
 def decisions_about(photos: Iterable[Path]) -> Decisions:
     """The record of each photo that has one, in its folder or in one above, with the `file` that holds it."""
-    named, found = {full_path(photo): photo for photo in photos}, {}
+    named, found = {full_path(photo): photo for photo in photos}, Decisions()
     for file in sorted({folder / REVIEWED_FILE for path in named for folder in path.parents}):
         try:
             found |= {x: record | {"file": str(file)} for x, record in read_decisions(file).items()}

@@ -73,7 +73,7 @@ class SmolVLM(Decoder):
 
     config: SmolVLMConfig
     frequencies: Tensor
-    images_at_once = 32
+    images_at_once = 16
 
     def __init__(self, config: SmolVLMConfig, words: int, channels: int) -> None:
         super().__init__(config, words, channels)

@@ -92,7 +92,7 @@ def read_weights(folder: Path, wanted: Callable[[str], object] = bool) -> dict[s
     weights: dict[str, Tensor] = {}
     for name in _weight_files(folder):
         with (
-            explained(f"Cannot read {folder / name}", "Download it again."),
+            explained(f"Cannot read {folder / name}", "If it is damaged, download it again."),
             safe_open(folder / name, "pt") as file,
         ):
             weights |= {key: file.get_tensor(key) for key in filter(wanted, file.keys())}

@@ -85,11 +85,15 @@ class Review(Panel):
             state.value = decision
             self._count()
 
+        def take_back(_: object) -> None:
+            box.value = self.drafts[photo]
+            self._attempt(partial(save, ""))
+
         box.observe(lambda _: self._attempt(partial(save, "corrected")), "value")
-        accept.on_click(lambda _: state.value == "corrected" or self._attempt(partial(save, "accepted")))
-        undo.on_click(
-            lambda _: (box.set_trait("value", self.drafts[photo]), self._attempt(partial(save, "")))
+        accept.on_click(
+            lambda _: None if state.value == "corrected" else self._attempt(partial(save, "accepted"))
         )
+        undo.on_click(take_back)
         column = [widgets.HTML(html.escape(photo.name + match)), box, widgets.HBox([accept, undo, state])]
         return widgets.HBox([picture, widgets.VBox(column, layout={"flex": "1"})])
 
