@@ -20,7 +20,7 @@ from nbdev.clean import clean_nb
 from PIL import Image
 
 ROOT = Path(__file__).resolve().parent.parent
-SCRATCH = re.escape(tempfile.gettempdir()) + r"/tmp\w{8}/"  # left off the paths that a cell prints
+LOCAL = rf"{re.escape(tempfile.gettempdir())}/tmp\w{{8}}/|{re.escape(str(ROOT))}/"  # left off printed paths
 
 
 def shrink(output: dict[str, Any]) -> None:
@@ -58,10 +58,9 @@ def refresh(path: Path, slow: bool) -> None:
             cell["outputs"] = [output for output in cell["outputs"] if not is_about_this_machine(output)]
         for output in cell.get("outputs", []):
             shrink(output.get("data", {}))
-            if "text" in output:
-                output["text"] = [
-                    re.sub(SCRATCH, "", line) for line in "".join(output["text"]).splitlines(True)
-                ]
+            for holder, key in ((output, "text"), (output.get("data", {}), "text/plain")):
+                if key in holder:
+                    holder[key] = re.sub(LOCAL, "", "".join(holder[key])).splitlines(True)
     clean_nb(notebook, allowed_cell_metadata_keys=["jupyter"])
     write_nb(notebook, path)
 
