@@ -117,10 +117,8 @@ class Captioner(ModelParts, BaseCaptioner):
         self, photos: Sequence[Photo], search: SearchConfig, on_error: OnError | None, **options: bool
     ) -> Iterator[Batch]:
         self._require_possible(search)
-        batches, config = (
-            encode_photos(self.encoder, photos, on_error=on_error, precision=self.precision),
-            self.encoder.config,
-        )
+        batches = encode_photos(self.encoder, photos, on_error=on_error, precision=self.precision)
+        config = self.encoder.config
         is_judges = (
             config.name == SIGLIP and config.size in (None, 224) and config.pretrained and not self.tuned
         )

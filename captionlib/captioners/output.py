@@ -23,12 +23,12 @@ from ..core.errors import CaptionlibError, warn
 from ..core.files import read_bytes, read_json, user_path, write_bytes, write_json, write_text
 from ..core.tables import csv_text
 from ..data.images import find_images, is_image_name
-from ..data.reviewed import decisions_about
+from ..data.reviewed import decisions_about, full_path
 
 # %% ../../nbs/library/captioners/output.ipynb #b129e865
 def _key(photo: Path) -> bytes:
     """The same for every spelling of a file's path."""
-    return os.path.normcase(photo.parent.resolve() / photo.name).encode(errors="backslashreplace")
+    return os.path.normcase(full_path(photo)).encode(errors="backslashreplace")
 
 
 def list_photos(paths: Iterable[str | Path]) -> list[Path]:
@@ -77,7 +77,7 @@ def holds_own_captions(path: Path) -> bool:
 
 def _seen_from(folder: Path, path: Path) -> str:
     with suppress(ValueError):  # Windows has no way from one drive to another
-        return os.path.relpath(path.parent.resolve() / path.name, folder)
+        return os.path.relpath(full_path(path), folder)
     return str(path.absolute())
 
 

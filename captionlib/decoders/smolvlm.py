@@ -23,6 +23,7 @@ from .llama import Frozen, Layer, Lora, Pair, RMSNorm
 from ..features.batches import Captions
 from ..features.encoders import Features
 from ..features.hub import freeze, load_tokenizer, model_folder, read_settings, read_weights
+from ..features.vit import SMOLVLM_TYPES
 
 # %% ../../nbs/library/decoders/smolvlm.ipynb #079311b6
 SMOLVLM = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
@@ -59,7 +60,7 @@ def is_smolvlm(settings: dict[str, Any]) -> bool:
     text = settings.get("text_config") or {}
     rope = text.get("rope_parameters") or text.get("rope_scaling") or {}
     plain = rope.get("rope_type", rope.get("type", "default")) == "default" and not text.get("attention_bias")
-    family = settings.get("model_type") in ("idefics3", "smolvlm") and "quantization_config" not in settings
+    family = settings.get("model_type") in SMOLVLM_TYPES and "quantization_config" not in settings
     return family and plain and text.get("model_type") == "llama"
 
 # %% ../../nbs/library/decoders/smolvlm.ipynb #ec15390f

@@ -79,12 +79,13 @@ def _product(x: Tensor, weight: Tensor) -> Any:
 
 def _attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     """Unscaled attention, from three of (B, heads, T, d) to (B, T, heads * d)."""
-    fewest = _MOST_TOKENS // 2 if query.dtype == torch.float32 else 0
+    in_float32 = query.dtype == torch.float32
+    fewest = _MOST_TOKENS // 2 if in_float32 else 0
     if not fewest < query.shape[2] <= _MOST_TOKENS or torch.cpu._is_amx_tile_supported():
         return F.scaled_dot_product_attention(query, key, value, scale=1.0).transpose(1, 2).flatten(2)
     output = query.new_empty(query.transpose(1, 2).shape)
     for q, k, v, out in zip(query, key, value, output, strict=True):
-        if fewest:
+        if in_float32:
             for head in range(len(q)):
                 out[:, head] = _product(_product(q[head], k[head]).softmax(1), v[head].T)
         else:
