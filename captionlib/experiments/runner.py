@@ -28,6 +28,7 @@ from ..core.files import format_bytes, write_text
 from ..data.dataset import Dataset
 from ..data.vocabulary import Vocabulary, VocabularyConfig, split_words
 from ..decoders.contract import build_decoder
+from ..evaluation.evaluate import score
 from .design import Study
 from .trials import SMOKE_WIDTH, Setup, Trial, best, require_same_data
 from ..features.batches import CaptionTable, cut_batch, plan_epoch
@@ -43,7 +44,7 @@ from ..training.evaluate import evaluate
 from ..training.log import format_duration
 from ..training.loop import Likelihood
 from ..training.objectives import FineTuning
-from ..training.run import digest_split
+from ..training.run import Run, digest_split
 from ..training.train import train
 
 # %% ../../nbs/library/experiments/runner.ipynb #1cbc0346
@@ -209,6 +210,14 @@ def _score_test(trial: Trial, setup: Setup) -> None:
     evaluate(trial.run, setup.dataset.split("test"), "test", metrics=metrics, allow_loops=True)
     _publish(trial)
 
+
+def _add_missing_metrics(result: Run, dataset: Dataset) -> None:
+    old, captions = result.counts("test"), result.predictions("test")
+    if old and old.unavailable and captions:
+        new = score(captions, dataset.split("test"), subset=True)
+        if set(new) > set(old):
+            result.save_scores("test", new, precision=result.precision)
+
 # %% ../../nbs/library/experiments/runner.ipynb #019472d7
 def _provide_vectors(setup: Setup) -> None:
     if setup.scale == "smoke":
@@ -267,6 +276,8 @@ def run_study(
             if trial in reported and not trial.has("test"):
                 with _recording_failure(trial, failures):
                     _score_test(trial, setup)
+            elif trial in reported:
+                _add_missing_metrics(trial.result, dataset)
     elif test:
         warn(f"{setup.name} has no test split, so there are only validation scores.")
     reasons = [f"{name}: {reason}" for name, reason in failures.items()]
