@@ -19,7 +19,7 @@ from ..captioners.output import holds_own_captions, list_photos
 from ..core.config import require
 from ..core.errors import CaptionlibError
 from ..core.files import user_path
-from ..data.load import load_dataset
+from ..data.load import load_dataset, load_references
 from captionlib.data.reviewed import (
     REVIEWED_FILE,
     Decisions,
@@ -113,6 +113,10 @@ def review(
     left, matches = [photo for photo in photos if photo not in done], {}
     if isinstance(captions, str | Path):
         column = "caption" if holds_own_captions(user_path(captions)) else None
+        named = load_references(captions, caption_column=column) if column else []
+        if there := [full_path(one.path) for one in named if one.path and one.path.is_file()]:
+            other = f"{captions} is about other photos, such as {there[0]}. Give the file of {folder}."
+            require(not set(there).isdisjoint(photos), other)  # cameras use the same names in every folder
         listed = load_dataset(captions, images=folder, caption_column=column)
         drafts = {full_path(one.path): one.captions[0] for one in listed if one.path}
     else:
