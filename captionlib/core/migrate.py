@@ -52,11 +52,11 @@ def accept_without(module: "nn.Module", name: str) -> None:
 
 # %% ../../nbs/library/core/migrate.ipynb #692b5c74
 def checkpoint_position(notes: dict[str, Any]) -> dict[str, Any]:
-    """A checkpoint's notes, with a sum for each statistic."""
+    """A checkpoint's notes, with a sum for each statistic. An epoch without a time is timed from now."""
     if isinstance(loss := notes.pop("loss", None), float):
         rewarded = notes.get("stage") in ("self_critical", "adversarial")
         notes["sums"] = {"loss": loss, "reward": -loss} if rewarded else {"loss": loss}
-    return notes
+    return {"epoch_seconds": 0.0} | notes
 
 
 def checkpoint_tensors(tensors: Mapping[str, "Tensor"], objective: "nn.Module") -> dict[str, "Tensor"]:

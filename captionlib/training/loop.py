@@ -248,7 +248,7 @@ def fit(
         if stage.patience and lines and epoch - best_line(lines, config.select_by)["epoch"] >= stage.patience:
             say(f"Stopping early: no new best in {stage.patience} epochs.")
             break
-        began, unread = state.seconds, []
+        began, unread = state.seconds - position.epoch_seconds, []
         objective.train()
         for batch in log.bar(data.batches(epoch, position.step)):
             for group in optimiser.param_groups:
@@ -260,9 +260,10 @@ def fit(
             if due or len(unread) in (STEPS_PER_READING, data.steps_per_epoch - position.step):
                 log.loss, unread = _count_steps(unread, position, data), []
             if due:
+                position.epoch_seconds = state.seconds - began
                 state.save(objective, optimiser)
         words = sum(map(data.table.count_words, data.plan(epoch)))
         means = {name: total / words for name, total in position.sums.items()}
-        position.epoch, position.step, position.sums = epoch + 1, 0, {}
+        position.epoch, position.step, position.sums, position.epoch_seconds = epoch + 1, 0, {}, 0.0
         end_epoch(means, began)
     state.restore_best()

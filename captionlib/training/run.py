@@ -99,6 +99,7 @@ class Position:
     sums: dict[str, float] = field(default_factory=dict)  # of each statistic, over this epoch's words so far
     seconds: float = 0.0  # spent on the run, over all its sittings
     history: History = field(default_factory=list)
+    epoch_seconds: float = 0.0  # spent on this epoch so far
 
 
 @contextmanager
