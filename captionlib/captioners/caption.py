@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from ..core.drawing import draw_attention, draw_photos
 from ..core.errors import CaptionlibError
-from ..data.images import Photo, load_image
+from ..data.images import Photo, thumbnail
 from ..data.vocabulary import join_words
 
 if TYPE_CHECKING:
@@ -102,8 +102,7 @@ class Caption:
         """
         if self.photo is None:
             raise CaptionlibError("This caption was made from features alone, so there is no photo to draw.")
-        image = load_image(self.photo, at_least=512)
-        image.thumbnail((512, 512))
+        image = thumbnail(self.photo)
         if self.attention is None:
             return draw_photos([np.asarray(image)], [self.text], columns=1)
         figure = draw_attention(np.asarray(image), self.words, self.attention)

@@ -19,7 +19,7 @@ from typing import overload
 from ..core.drawing import data_address
 from ..core.errors import CaptionlibError
 from ..core.tables import html_table
-from .images import load_image
+from .images import thumbnail
 
 # %% ../../nbs/library/data/dataset.ipynb #9faa0a7c
 ImageId = int | str
@@ -73,9 +73,7 @@ def _preview_html(example: Example) -> str:
     """A row of a table: an example's photo, if it can be read, its id and its first captions."""
     picture, saved = "", io.BytesIO()
     with suppress(CaptionlibError):
-        image = load_image(example.path or b"", at_least=128)
-        image.thumbnail((128, 128))
-        image.save(saved, "JPEG", quality=90)
+        thumbnail(example.path or b"", 128).save(saved, "JPEG", quality=90)
         picture = f'<img alt="" src="{data_address(saved.getvalue(), "jpeg")}">'
     cells = picture, html.escape(str(example.id)), "<br>".join(map(html.escape, example.captions[:5]))
     return "<tr>" + "".join(f'<td style="text-align:left">{cell}</td>' for cell in cells) + "</tr>"

@@ -29,7 +29,7 @@ from ..core.drawing import data_address, draw_curves, png_bytes
 from ..core.errors import CaptionlibError, progress, say
 from ..core.files import check_output, write_text
 from ..data.dataset import SPLITS, Dataset, Example, id_key
-from ..data.images import load_image
+from ..data.images import thumbnail
 from ..evaluation.evaluate import Scored, System, recorded_data, score_systems
 from ..features.encoders import Features
 from ..metrics.catalogue import DEFAULT_METRICS, WITHOUT_JAVA, MetricNames, find_metric
@@ -42,8 +42,7 @@ _SIDE = 256  # pixels
 
 
 def _thumbnail(path: Path) -> str:
-    image, file = load_image(path, at_least=_SIDE // 2), io.BytesIO()
-    image.thumbnail((_SIDE, _SIDE))
+    image, file = thumbnail(path, _SIDE), io.BytesIO()
     kind = "png" if max(image.size) <= _SIDE // 2 else "jpeg"  # tiny pictures are enlarged, flaws and all
     image.save(file, kind)
     return data_address(file.getvalue(), kind)

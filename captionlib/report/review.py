@@ -19,6 +19,7 @@ from ..captioners.output import holds_own_captions, list_photos
 from ..core.config import require
 from ..core.errors import CaptionlibError
 from ..core.files import user_path
+from ..data.images import thumbnail
 from ..data.load import load_dataset, load_references
 from captionlib.data.reviewed import (
     REVIEWED_FILE,
@@ -32,7 +33,7 @@ from ..evaluation.evaluate import AnyCaptioner
 from ..features.contrastive import SIGLIP, ContrastiveModel
 from ..features.devices import torch_defaults
 from .explorer import Panel
-from .finding import readable, thumbnail
+from .finding import readable
 
 # %% ../../nbs/library/report/review.ipynb #1f835f9d
 PAGE = 10  # photos
