@@ -114,7 +114,7 @@ def review(
     left, matches = [photo for photo in photos if photo not in done], {}
     if isinstance(captions, str | Path):
         column = "caption" if holds_own_captions(user_path(captions)) else None
-        named = load_references(captions, caption_column=column) if column else []
+        named = load_references(captions, caption_column=column).examples if column else ()
         if there := [full_path(one.path) for one in named if one.path and one.path.is_file()]:
             other = f"{captions} is about other photos, such as {there[0]}. Give the file of {folder}."
             require(not set(there).isdisjoint(photos), other)  # cameras use the same names in every folder
